@@ -1,0 +1,45 @@
+"""Gathers openly licensed photographs without people, from Debian's wallpapers and scikit-image's samples.
+
+    python benchmarks/empty_scenes.py DIR
+
+DIR/train is for training and DIR/held-out for checking. It needs `apt-get` and `dpkg`, and installs nothing.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import skimage
+
+PACKAGES = ("lomiri-wallpapers-16.04", "lomiri-wallpapers-20.04", "mate-backgrounds", "plasma-workspace-wallpapers")
+WALLPAPERS = {
+    "train": (
+        "Dragonfly_by Picture_0B Picture_1A Wine_by aitzgorri_by analogpattern_by friends_by life_by seeding_by "
+        "sunset_by Kleiber_by Elephants.jpg Dune.jpg RainDrops.jpg BytheWater ColdRipple ColorfulCups EveningGlow "
+        "FallenLeaf Grey OneStandsOut"
+    ),
+    "held-out": "Bridge_by Aqua.jpg Blinds.jpg Garden.jpg GreenMeadow.jpg Storm.jpg Wood.jpg Path",
+}
+SAMPLES = "brick coffee coins grass gravel hubble_deep_field ihc motorcycle_left page rocket"
+
+
+def main(out: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["apt-get", "download", "-qq", *PACKAGES], cwd=folder, check=True)
+        for package in Path(folder).glob("*.deb"):
+            subprocess.run(["dpkg", "-x", package, folder], check=True)
+        pictures = list(Path(folder).rglob("*.jpg"))
+        for part, names in WALLPAPERS.items():
+            (out / part).mkdir(parents=True, exist_ok=True)
+            for name in names.split():
+                sizes = [path for path in pictures if f"/{name}" in str(path)]
+                largest = max(sizes, key=lambda path: path.stat().st_size)
+                shutil.copyfile(largest, out / part / f"{name.removesuffix('.jpg')}.jpg")
+    for name in SAMPLES.split():
+        shutil.copy(next(Path(skimage.__file__).with_name("data").glob(f"{name}.*")), out / "train")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,19 @@
+"""Crowd counting with CP-Net: `cpnet.load("cpnet")("crowd.jpg").count`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cpnet.errors import CpnetError, UnreadableError, UsageError
+
+if TYPE_CHECKING:
+    from cpnet.counter import Counter, Result, load
+
+__version__ = "0.1.0"
+__all__ = ["Counter", "CpnetError", "Result", "UnreadableError", "UsageError", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # Deferred, so that `cpnet --help` does not wait for NumPy.
+    if name in __all__:
+        return getattr(importlib.import_module("cpnet.counter"), name)
+    raise AttributeError(f"module 'cpnet' has no attribute {name!r}")

@@ -1,0 +1,48 @@
+"""Training losses. Maps are (batch, rows, columns) in people per cell; each loss is a mean over the batch."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cpnet.network.model import DENSITY_SCALE
+
+SSIM_WEIGHT = 0.001
+SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
+POISSON_BLOCKS = (1, 4, 16, 64)
+
+
+def ssim(first: Tensor, second: Tensor) -> Tensor:
+    """Mean structural similarity (Wang and others, 2004) of maps whose values span about 0 to 1."""
+    size = min(SSIM_WINDOW, *first.shape[1:])
+    window = torch.exp(-((torch.arange(size).to(first) - (size - 1) / 2) ** 2) / (2 * SSIM_SIGMA**2))
+    window = window / window.sum()
+    moments = torch.stack([first, second, first * first, second * second, first * second])
+    for axis in (2, 3):
+        moments = moments.unfold(axis, size, 1) @ window
+    mean1, mean2, square1, square2, product = moments
+    variances = square1 - mean1**2 + square2 - mean2**2
+    covariance = product - mean1 * mean2
+    c1, c2 = 0.01**2, 0.03**2
+    return ((2 * mean1 * mean2 + c1) * (2 * covariance + c2) / ((mean1**2 + mean2**2 + c1) * (variances + c2))).mean()
+
+
+def euclidean_ssim(predicted: Tensor, target: Tensor) -> Tensor:
+    """The paper's loss, on densities times 100: mean squared error per cell + 0.001 (1 - SSIM)."""
+    predicted, target = predicted * DENSITY_SCALE, target * DENSITY_SCALE
+    return F.mse_loss(predicted, target) + SSIM_WEIGHT * (1 - ssim(predicted, target))
+
+
+def poisson(predicted: Tensor, target: Tensor) -> Tensor:
+    """Half the Poisson deviance of the counts in blocks of 4 to 256 pixels.
+
+    It weighs an error against the local count, so thin crowds and empty ground matter beside dense ones.
+    """
+    maps = torch.stack([predicted, target], dim=1)
+    total = predicted.new_zeros(())
+    for cells in POISSON_BLOCKS:
+        rate, count = F.avg_pool2d(maps, cells, ceil_mode=True, divisor_override=1).unbind(dim=1)
+        total = total + (rate - count + torch.xlogy(count, count) - count * torch.log(rate + 1e-10)).sum()
+    return total * DENSITY_SCALE / predicted.numel() / len(POISSON_BLOCKS)
+
+
+LOSSES = {"euclidean-ssim": euclidean_ssim, "poisson": poisson}

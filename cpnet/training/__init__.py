@@ -1,0 +1,1 @@
+"""Recipes, samples, checkpoints and the one training loop."""

@@ -1,0 +1,201 @@
+"""The training loop. It is data-parallel when torch.distributed is initialised, and needs nothing else."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from cpnet.density import Floats
+from cpnet.errors import CpnetError, UsageError
+from cpnet.examples import Example
+from cpnet.hardware import best_device, reduced_precision
+from cpnet.losses import LOSSES
+from cpnet.metrics import Score, score, summarise
+from cpnet.network import CPNet
+from cpnet.training.recipes import Recipe
+from cpnet.training.samples import Samples
+from cpnet.training.state import TrainingState
+
+EPOCH_DECAY = 0.995
+WARM_UP_SHARE = 0.03
+NORMALISATION_SHARE = 0.3
+COLLAPSED_SHARE = 0.01
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    done: float
+    """The share of the run that is over, by steps or by the time budget, whichever is further."""
+    loss: float
+    learning_rate: float
+    validation: dict[str, Any] | None
+    """Scores, on the steps that validate. Those are the ones to save a checkpoint after."""
+
+
+def fresh_network(recipe: Recipe) -> CPNet:
+    torch.manual_seed(recipe.seed)
+    network = CPNet(recipe.architecture)
+    if recipe.imagenet_front:
+        network.front.load_imagenet()
+    return network
+
+
+class Trainer:
+    def __init__(
+        self,
+        network: CPNet,
+        recipe: Recipe,
+        training: Sequence[Example],
+        validation: Sequence[Example],
+        *,
+        minutes: float | None = None,
+        device: torch.device | None = None,
+        loader_processes: int = 0,
+        resume_from: Path | None = None,
+    ) -> None:
+        self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        check_training(recipe, training, validation, self.workers)
+        self.recipe, self.training, self.validation = recipe, training, validation
+        self.budget_s = minutes * 60 if minutes else math.inf
+        self.total_steps = math.ceil(recipe.epochs * len(training) / recipe.batch_size)
+        self.device = device or best_device()
+        self.loader_processes = loader_processes
+        self.precision = reduced_precision(self.device) if recipe.mixed_precision else None
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.front.requires_grad_(recipe.train_front)
+        scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
+        self.state = TrainingState(network, _optimiser(network, recipe), scaler)
+        if resume_from:
+            self.state.restore(resume_from)
+        self.model = nn.parallel.DistributedDataParallel(network) if self.workers > 1 else network
+
+    def run(self) -> Iterator[Step]:
+        """Train to the end, yielding after each step. The best weights are then in `state.best_weights`."""
+        state = self.state
+        started = time.monotonic() - state.elapsed_s
+        batches = iter(self._batches())
+        steps_per_round = math.ceil(self.recipe.validate_every * len(self.training) / self.recipe.batch_size)
+        while self._done() < 1:
+            learning_rate = self._learning_rate()
+            loss = self._optimise(*next(batches), learning_rate)
+            state.step += 1
+            # All workers must see one clock, or they would stop at different steps.
+            loss, state.elapsed_s = self._mean_over_workers(loss, time.monotonic() - started)
+            if not math.isfinite(loss):
+                raise CpnetError(f"training diverged: the loss at step {state.step} is {loss}; lower the learning rate")
+            due = state.step % steps_per_round == 0 or self._done() >= 1
+            yield Step(state.step, self._done(), loss, learning_rate, self._validate() if due else None)
+
+    @torch.inference_mode()
+    def predict(self, example: Example) -> Floats:
+        pixels = torch.from_numpy(example.pixels())[None].to(self.device)
+        with self._autocast():
+            density: Floats = self.state.network.eval()(pixels)[0].cpu().numpy()
+        return density
+
+    def _done(self) -> float:
+        return min(1.0, max(self.state.step / self.total_steps, self.state.elapsed_s / self.budget_s))
+
+    def _learning_rate(self) -> float:
+        recipe = self.recipe
+        if recipe.schedule == "exponential":
+            return recipe.learning_rate * EPOCH_DECAY ** (self.state.step * recipe.batch_size // len(self.training))
+        warmth = min(1.0, 0.05 + self._done() / WARM_UP_SHARE)
+        return recipe.learning_rate * warmth * (1 + math.cos(math.pi * self._done())) / 2
+
+    def _batches(self) -> DataLoader[Any]:
+        size = self.recipe.batch_size
+        shares = (
+            list(range(step * size + self.rank, (step + 1) * size, self.workers))
+            for step in range(self.state.step, self.total_steps)
+        )
+        return DataLoader(
+            Samples(self.training, self.recipe),
+            batch_sampler=shares,
+            num_workers=self.loader_processes,
+            pin_memory=self.device.type == "cuda",
+        )
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.precision, enabled=self.precision is not None)
+
+    def _optimise(self, pixels: Tensor, target: Tensor, learning_rate: float) -> float:
+        network, optimiser, scaler = self.state.network, self.state.optimiser, self.state.scaler
+        # A few crops' statistics swing with their crowds and hide the density that is to be learnt.
+        network.train(self.state.step < self.recipe.normalisation_steps and self._done() < NORMALISATION_SHARE)
+        for group in optimiser.param_groups:
+            group["lr"] = learning_rate
+        with self._autocast():
+            predicted = self.model(pixels.to(self.device, non_blocking=True))
+        loss = LOSSES[self.recipe.loss](predicted, target.to(self.device, non_blocking=True))
+        # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
+        loss = loss * (len(pixels) * self.workers / self.recipe.batch_size)
+        optimiser.zero_grad()
+        torch.autograd.backward(scaler.scale(loss))
+        if self.recipe.max_gradient_norm:
+            scaler.unscale_(optimiser)
+            nn.utils.clip_grad_norm_(network.parameters(), self.recipe.max_gradient_norm)
+        scaler.step(optimiser)
+        scaler.update()
+        return loss.item()
+
+    def _validate(self) -> dict[str, Any]:
+        if self.workers > 1:
+            for statistics in self.state.network.buffers():
+                dist.broadcast(statistics, src=0)
+        share = self.validation[self.rank :: self.workers]
+        scores = self._gather([score(e, self.predict(e), (e.width, e.height)) for e in share])
+        _refuse_collapse(scores, self.state.step)
+        summary = summarise(scores)
+        self.state.keep_if_best(summary["mae"])
+        return summary
+
+    def _mean_over_workers(self, *values: float) -> list[float]:
+        if self.workers == 1:
+            return list(values)
+        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        dist.all_reduce(totals)
+        return (totals / self.workers).tolist()
+
+    def _gather(self, items: list[T]) -> list[T]:
+        shares = [items] * self.workers
+        if self.workers > 1:
+            dist.all_gather_object(shares, items)
+        return [item for share in shares for item in share]
+
+
+def check_training(recipe: Recipe, training: Sequence[Example], validation: Sequence[Example], workers: int) -> None:
+    if not training or not validation:
+        raise UsageError("training needs at least two training images, as some are held out for validation")
+    if not any(len(example.points_xy) for example in training):
+        raise UsageError("no training image has a labelled head, so the model could only learn to answer zero")
+    if workers > recipe.batch_size:
+        raise UsageError(f"{workers} workers cannot share a batch of {recipe.batch_size}; raise --batch-size")
+
+
+def _optimiser(network: CPNet, recipe: Recipe) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": recipe.weight_decay},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, recipe.learning_rate)
+
+
+def _refuse_collapse(scores: Sequence[Score], step: int) -> None:
+    predicted, labelled = fmean(s.predicted for s in scores), fmean(s.labelled for s in scores)
+    if not COLLAPSED_SHARE * labelled <= predicted < math.inf:
+        raise CpnetError(
+            f"training collapsed: at step {step} the model counts {predicted:.2g} people in validation images "
+            f"that hold {labelled:.0f} on average; lower the learning rate"
+        )

@@ -1,0 +1,79 @@
+"""Named ways to train."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from cpnet.architecture import Architecture
+from cpnet.density import Kernel
+from cpnet.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are the paper's."""
+
+    architecture: Architecture = field(default_factory=Architecture)
+    imagenet_front: bool = True
+    train_front: bool = True
+    crop_hw: tuple[int, int] = (256, 256)
+    vary_footage: bool = False
+    """Beyond crops and flips: other scales, colours, blur, compression, and blank frames."""
+    kernel: Kernel = field(default_factory=Kernel)
+    loss: Literal["euclidean-ssim", "poisson"] = "euclidean-ssim"
+    batch_size: int = 4
+    """Crops per optimiser step, over all workers."""
+    epochs: int = 500
+    """An epoch is one crop of each training image."""
+    learning_rate: float = 1e-4
+    schedule: Literal["exponential", "cosine"] = "exponential"
+    weight_decay: float = 0.0
+    max_gradient_norm: float | None = None
+    normalisation_steps: int = 200
+    """Batch normalisation is frozen after this many steps, or after 30% of a shorter run."""
+    validate_every: int = 5
+    """Epochs between validations, each of which is also a checkpoint."""
+    mixed_precision: bool = True
+    seed: int = 0
+
+
+PAPER = Recipe()
+GENERAL = Recipe(
+    train_front=False,
+    vary_footage=True,
+    kernel=Kernel(sigma_px=8.0),
+    loss="poisson",
+    batch_size=8,
+    epochs=100,
+    learning_rate=1.5e-3,
+    schedule="cosine",
+    weight_decay=0.05,
+    max_gradient_norm=1.0,
+    validate_every=20,
+)
+TINY = replace(
+    GENERAL,
+    architecture=Architecture(front_width_divisor=8, branch_width=8, regression_widths=(16, 16)),
+    imagenet_front=False,
+    train_front=True,
+    vary_footage=False,
+    crop_hw=(96, 96),
+    kernel=Kernel(sigma_px=3.0, adaptive=False),
+    epochs=40,
+    learning_rate=5e-3,
+)
+RECIPES = {"general": GENERAL, "paper": PAPER, "tiny": TINY}
+
+PAPER_BY_DATASET = {
+    "shanghaitech-b": replace(PAPER, crop_hw=(512, 512), kernel=Kernel(adaptive=False)),
+    "worldexpo": replace(PAPER, crop_hw=(512, 672), batch_size=8, kernel=Kernel(sigma_px=3.0, adaptive=False)),
+}
+
+
+def find_recipe(name: str, datasets: Collection[str] = ()) -> Recipe:
+    """The paper trains on one data set at a time, with a crop and batch size for each."""
+    if name not in RECIPES:
+        raise UsageError(f"no recipe is called {name!r}; choose from {', '.join(RECIPES)}")
+    if name == "paper" and len(datasets) == 1:
+        return PAPER_BY_DATASET.get(next(iter(datasets)), PAPER)
+    return RECIPES[name]

@@ -1,0 +1,57 @@
+"""The `cpnet` command. Commands import their work when they run, so that `--help` is quick."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+import cpnet
+from cpnet.errors import CpnetError, UsageError, describe
+from pipelines.cli import learning
+from pipelines.cli.options import BAD_USAGE, UNFINISHED
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (learning.prepare, learning.train, learning.evaluate):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"cpnet {cpnet.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False) -> None:
+    """Count crowds in photos and archived footage."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    sys.exit(_run(app, arguments or ["--help"]))
+
+
+def run_job(command: Callable[..., None]) -> None:
+    """Run one command as a script of its own."""
+    job = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    job.command()(command)
+    sys.exit(_run(job, sys.argv[1:]))
+
+
+def _run(application: typer.Typer, arguments: Sequence[str]) -> int:
+    """The exit status. A failure is one line; CPNET_DEBUG=1 shows its traceback."""
+    try:
+        return int(application(list(arguments), standalone_mode=False) or 0)
+    except Exception as error:
+        if os.environ.get("CPNET_DEBUG"):
+            raise
+        if hasattr(error, "format_message"):  # The option parser's errors.
+            message, status = error.format_message(), BAD_USAGE
+        elif isinstance(error, CpnetError):
+            message, status = describe(error), BAD_USAGE if isinstance(error, UsageError) else UNFINISHED
+        else:
+            message, status = f"{type(error).__name__}: {describe(error)}", UNFINISHED
+        print(f"cpnet: {message}", file=sys.stderr)
+        return status

@@ -1,0 +1,120 @@
+"""The commands that work on labelled data: prepare, train, evaluate."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from cpnet.errors import UsageError
+from pipelines.cli.options import MAX_SIDE, REFERENCES, Exact, Json, Model, finish
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < float("inf"):
+        raise typer.BadParameter("it must be a number above zero")
+    return value
+
+
+Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Prepared folders or raw data sets.")]
+Fold = Annotated[int | None, typer.Option(min=1, max=5, metavar="N", help="UCF_CC_50's test fold.")]
+Minutes = Annotated[float | None, typer.Option(callback=_positive, help="Fit the training into this time.")]
+Epochs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Replaces the recipe's.")]
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: sized to the cluster and the batch.")]
+Register = Annotated[str, typer.Option(metavar="NAME", help="The model's name in the registry.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, where the same command would resume.")]
+
+QNRF_HELP = (
+    "get UCF-QNRF from https://www.crcv.ucf.edu/data/ucf-qnrf/, unpack it, and give the folder that holds "
+    "Train/ and Test/ as --data or CPNET_QNRF_DATA"
+)
+
+
+def prepare(
+    source: Annotated[str, typer.Argument(metavar="SRC", help="A data set as its authors publish it.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where the Parquet files go.")],
+    layout: Annotated[
+        str | None,
+        typer.Option("--format", metavar="NAME", help="shanghaitech, ucf-qnrf, ucf-cc-50, worldexpo or no-people."),
+    ] = None,
+    max_side: Annotated[int, MAX_SIDE] = 2048,
+) -> None:
+    """Check a labelled data set and write it as Parquet."""
+    from pipelines import prepare as preparation
+
+    findings = preparation.prepare(source, out, layout, max_side)
+    print(*findings.lines(), f"Prepared data: {out}", sep="\n")
+    finish(len(findings.failures))
+
+
+def train(
+    data: Data,
+    recipe: Annotated[str, typer.Option(metavar="NAME", help="general, paper or tiny.")] = "general",
+    init: Annotated[str | None, typer.Option(metavar="REF", help=f"The model to start from. {REFERENCES}")] = None,
+    minutes: Minutes = None,
+    register: Register = "cpnet",
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the weights to this file.")] = None,
+    epochs: Epochs = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="Crops a step, over all workers.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(callback=_positive, help="Replaces the recipe's.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: 0.")] = None,
+    workers: Workers = None,
+    fold: Fold = None,
+    fresh: Fresh = False,
+) -> None:
+    """Train a model and register it. If it is interrupted, the same command resumes."""
+    from pipelines.train import run
+
+    given = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
+    overrides = {name: value for name, value in given.items() if value is not None}
+    trained = run.train(run.Request(data, recipe, overrides, init, minutes, fold, workers, register, out, fresh))
+    print(f"Registered {trained.reference} (validation MAE {trained.validation_mae:.1f}, MLflow run {trained.run_id})")
+    finish(trained.unusable_inputs)
+
+
+def train_qnrf(
+    data: Annotated[
+        str | None, typer.Option(envvar="CPNET_QNRF_DATA", metavar="DIR", help="UCF-QNRF, raw or prepared.")
+    ] = None,
+    recipe: Annotated[str, typer.Option(metavar="NAME", help="paper, general or tiny.")] = "paper",
+    minutes: Minutes = None,
+    epochs: Epochs = None,
+    workers: Workers = None,
+    register: Register = "cpnet-qnrf",
+    fresh: Fresh = False,
+) -> None:
+    """Train CP-Net on UCF-QNRF with the paper's recipe, and register it."""
+    from pipelines import storage
+
+    if not data or not storage.filesystem(url := storage.canonical(data)).exists(url):
+        raise UsageError(f"{f'{data} does not exist' if data else 'no training data'}: {QNRF_HELP}")
+    train([data], recipe, minutes=minutes, register=register, epochs=epochs, workers=workers, fresh=fresh)
+
+
+def evaluate(
+    data: Data,
+    model: Model = "cpnet",
+    split: Annotated[str, typer.Option(metavar="NAME", help="test, val or train.")] = "test",
+    fold: Fold = None,
+    exact: Exact = False,
+    as_json: Json = False,
+) -> None:
+    """Score a model against labelled counts."""
+    from pipelines import evaluate as evaluation
+
+    summary = evaluation.evaluate(data, model, split, fold, exact)
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        print(_scores_line(f"{summary['model']} on {split}", summary))
+        for name, scores in (summary.get("datasets", {}) | summary.get("scenes", {})).items():
+            print(_scores_line(f"  {name}", scores))
+        if "scenes" in summary:
+            print(f"  mean of the scenes' MAE: {summary['scene_mean_mae']:.2f}")
+    finish(summary["unusable_inputs"])
+
+
+def _scores_line(title: str, scores: dict[str, Any]) -> str:
+    line = "{images} images, MAE {mae:.2f}, RMSE {rmse:.2f}, bias {bias:+.2f}"
+    if scores["psnr"] is not None:
+        line += ", PSNR {psnr:.2f} dB, SSIM {ssim:.3f}"
+    return f"{title}: {line.format(**scores)}"

@@ -1,0 +1,41 @@
+"""Messages and progress, on standard error, so that standard output holds only results."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+PLAIN_INTERVAL_S = 15.0
+Update = Callable[[float, str], None]
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Update]:
+    """Yields `update(share done, detail)`: a bar in a terminal, and a plain line now and then elsewhere."""
+    console = Console(stderr=True)
+    columns = (TextColumn(title), BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
+    first: tuple[float, float] | None = None
+    last_line = time.monotonic()
+    with Progress(*columns, console=console, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task("starting", total=1)
+
+        def update(done: float, detail: str) -> None:
+            nonlocal first, last_line
+            now = time.monotonic()
+            first = first or (now, done)
+            if done > first[1]:
+                detail += f", {timedelta(seconds=round((1 - done) * (now - first[0]) / (done - first[1])))} left"
+            bar.update(task, completed=done, description=detail)
+            if not console.is_terminal and now - last_line >= PLAIN_INTERVAL_S:
+                last_line = now
+                say(f"{title} {done:.0%}: {detail}")
+
+        yield update

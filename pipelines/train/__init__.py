@@ -1,0 +1,1 @@
+"""Training on Ray Train, tracked and registered in MLflow."""

@@ -1,0 +1,97 @@
+"""What each Ray Train worker runs: cpnet's loop, with checkpoints handed to Ray and news sent to the driver."""
+
+import tempfile
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.train
+import torch
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, get_device
+from ray.util.queue import Queue
+
+from cpnet.errors import CpnetError
+from cpnet.examples import Example
+from cpnet.hardware import keep_freed_memory
+from cpnet.network import CPNet
+from cpnet.training.loop import Trainer
+from cpnet.training.recipes import Recipe
+
+CHECKPOINT_EVERY_S = 60.0
+
+
+@dataclass(frozen=True)
+class Task:
+    network: CPNet
+    recipe: Recipe
+    training: list[Example]
+    validation: list[Example]
+    minutes: float | None
+
+
+def train_on_worker(config: dict[str, Any]) -> None:
+    task: Task = ray.get(config["task"])
+    news: Queue = config["news"]
+    leads = ray.train.get_context().get_world_rank() == 0
+    device = get_device()
+    torch.set_num_threads(config["threads"])
+    keep_freed_memory()
+    checkpoint = ray.train.get_checkpoint()
+    with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
+        trainer = Trainer(
+            task.network,
+            task.recipe,
+            task.training,
+            task.validation,
+            minutes=task.minutes,
+            device=device,
+            loader_processes=config["threads"] - 1 if device.type == "cuda" else 0,
+            resume_from=Path(folder) if folder else None,
+        )
+    saved_at_s = trainer.state.elapsed_s
+    try:
+        for step in trainer.run():
+            if leads:
+                news.put(step)
+            if step.validation or trainer.state.elapsed_s - saved_at_s >= CHECKPOINT_EVERY_S:
+                saved_at_s = trainer.state.elapsed_s
+                _report(trainer, leads)
+    except CpnetError as error:
+        # Every worker meets this at the same step, and a retry would only meet it again.
+        if leads:
+            news.put(error)
+
+
+def _report(trainer: Trainer, leads: bool) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        if leads:
+            trainer.state.save(Path(folder))
+        ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if leads else None)
+
+
+@dataclass
+class OneMachineConfig(TorchConfig):
+    """Workers meet through a file, as torch's usual meeting point listens on every network interface."""
+
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _OneMachineBackend
+
+
+class _OneMachineBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        meeting = Path(tempfile.mkdtemp(dir=backend_config.folder), "meeting").as_uri()
+        size = len(worker_group)
+        ray.get([worker_group.execute_single_async(rank, _meet, meeting, rank, size) for rank in range(size)])
+
+
+def _meet(meeting: str, rank: int, size: int) -> None:
+    dist.init_process_group("nccl" if get_device().type == "cuda" else "gloo", meeting, world_size=size, rank=rank)
