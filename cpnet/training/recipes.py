@@ -44,12 +44,12 @@ GENERAL = Recipe(
     kernel=Kernel(sigma_px=8.0),
     loss="poisson",
     batch_size=8,
-    epochs=100,
+    epochs=80,
     learning_rate=1.5e-3,
     schedule="cosine",
     weight_decay=0.05,
     max_gradient_norm=1.0,
-    validate_every=20,
+    validate_every=16,
 )
 TINY = replace(
     GENERAL,
