@@ -1,10 +1,8 @@
 """From a data set as published to checked examples, with an account of what was found and dropped."""
 
 import hashlib
-import pickle
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -14,12 +12,11 @@ from cpnet.images import DEFAULT_MAX_SIDE
 from cpnet.labels.convert import make_example
 from cpnet.labels.layouts import Entry, find_entries
 from pipelines import storage
-from pipelines.cluster import ray_cluster
+from pipelines.parallel import map_in_threads, map_on_ray
 from pipelines.prepared import is_prepared, read_prepared, write_prepared
 from pipelines.progress import progress, say
 
 SMALL_JOB_IMAGES = 32
-IMAGES_PER_TASK = 16
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ def prepare(source: str, out: str, layout: str | None = None, max_side: int = DE
     out = storage.canonical(out)
     if storage.filesystem(out).isfile(out):
         raise UsageError(f"--out {out} is a file, not a folder")
-    write_prepared(out, _examples(storage.canonical(source), layout, max_side, _map_on_ray, findings), max_side)
+    write_prepared(out, _examples(storage.canonical(source), layout, max_side, _map_at_scale, findings), max_side)
     return findings
 
 
@@ -85,7 +82,7 @@ def load_labelled(sources: Sequence[str]) -> LabelledData:
             found, cap = read_prepared(source)
         else:
             cap = DEFAULT_MAX_SIDE
-            found = list(_examples(source, None, cap, _map_in_threads, findings))
+            found = list(_examples(source, None, cap, map_in_threads, findings))
         for line in findings.dropped_lines():
             say(line)
         examples += sorted(found, key=lambda example: example.name)
@@ -151,20 +148,5 @@ def _convert(root: str, max_side: int, entry: Entry) -> Outcome:
         return Dropped(name, describe(error))
 
 
-def _map_in_threads(convert: Callable[[Entry], Outcome], entries: list[Entry]) -> Iterator[Outcome]:
-    with ThreadPoolExecutor(4) as pool:
-        yield from pool.map(convert, entries)
-
-
-def _map_on_ray(convert: Callable[[Entry], Outcome], entries: list[Entry]) -> Iterator[Outcome]:
-    if len(entries) <= SMALL_JOB_IMAGES:
-        yield from _map_in_threads(convert, entries)
-        return
-    with ray_cluster():
-        import ray.data
-
-        ray.data.DataContext.get_current().execution_options.preserve_order = True
-        rows = [{"entry": pickle.dumps(entry)} for entry in entries]
-        dataset = ray.data.from_items(rows, override_num_blocks=len(rows) // IMAGES_PER_TASK)
-        for row in dataset.map(lambda row: {"outcome": pickle.dumps(convert(pickle.loads(row["entry"])))}).iter_rows():
-            yield pickle.loads(row["outcome"])
+def _map_at_scale(convert: Callable[[Entry], Outcome], entries: list[Entry]) -> Iterator[Outcome]:
+    return (map_on_ray if len(entries) > SMALL_JOB_IMAGES else map_in_threads)(convert, entries)

@@ -18,13 +18,13 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Update]:
-    """Yields `update(share done, detail)`: a bar in a terminal, and a plain line now and then elsewhere."""
+def progress(title: str, shown: bool = True) -> Iterator[Update]:
+    """Yields `update(share done, detail)`: a bar in a terminal if `shown`, and a plain line now and then elsewhere."""
     console = Console(stderr=True)
     columns = (TextColumn(title), BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
     first: tuple[float, float] | None = None
     last_line = time.monotonic()
-    with Progress(*columns, console=console, disable=not console.is_terminal, redirect_stdout=False) as bar:
+    with Progress(*columns, console=console, disable=not (shown and console.is_terminal), redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=1)
 
         def update(done: float, detail: str) -> None:
@@ -34,7 +34,7 @@ def progress(title: str) -> Iterator[Update]:
             if done > first[1]:
                 detail += f", {timedelta(seconds=round((1 - done) * (now - first[0]) / (done - first[1])))} left"
             bar.update(task, completed=done, description=detail)
-            if not console.is_terminal and now - last_line >= PLAIN_INTERVAL_S:
+            if not (shown and console.is_terminal) and now - last_line >= PLAIN_INTERVAL_S:
                 last_line = now
                 say(f"{title} {done:.0%}: {detail}")
 

@@ -2,20 +2,23 @@
 
 import os
 import re
+import stat
+import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import fsspec
 
 from cpnet.errors import UsageError
 
 S3_PAGE = 1000
+S3_BLOCK_BYTES = 2**20
+HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir|#recycle|@Recycle|\$RECYCLE\.BIN)/)")
 
 
-@dataclass(frozen=True, slots=True)
-class File:
+class File(NamedTuple):
     url: str
     size: int
     version: str
@@ -52,23 +55,56 @@ def filesystem(url: str) -> Any:
     return fsspec.filesystem("s3", use_listings_cache=False)
 
 
+def delta_options(url: str) -> dict[str, str]:
+    """Points Delta's own S3 client at the endpoint and region that s3fs uses."""
+    if is_local(url):
+        return {}
+    s3 = filesystem(url)
+    endpoint = s3.s3.meta.endpoint_url
+    region = s3.call_s3("head_bucket", Bucket=url.split("/")[2]).get("BucketRegion") or s3.s3.meta.region_name
+    options = {"aws_region": region, "max_retries": "3"}
+    if not endpoint.endswith(".amazonaws.com"):
+        options |= {"aws_endpoint_url": endpoint, "aws_allow_http": str(endpoint.startswith("http:")).lower()}
+    return options
+
+
+def open_file(url: str, size: int) -> IO[bytes]:
+    """For reading in any order. The size, known from the listing, saves a request."""
+    if is_local(url):
+        return open(url, "rb")
+    file: IO[bytes] = filesystem(url).open(url, "rb", block_size=S3_BLOCK_BYTES, cache_type="blockcache", size=size)
+    return file
+
+
 def read(url: str) -> bytes:
     return bytes(filesystem(url).cat_file(url))
 
 
+@contextmanager
+def replacing(url: str) -> Iterator[IO[bytes]]:
+    """A file to write. Readers see the old content or the new, never a part."""
+    with tempfile.TemporaryDirectory() as folder:
+        partial = f"{url}.{os.getpid()}.partial" if is_local(url) else f"{folder}/partial"
+        try:
+            with filesystem(partial).open(partial, "wb") as file:
+                yield file
+            if is_local(url):
+                os.replace(partial, url)
+            else:
+                filesystem(url).put_file(partial, url)
+        finally:
+            with suppress(OSError):
+                os.remove(partial)
+
+
 def write(url: str, content: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
-    if is_local(url):
-        partial = f"{url}.{os.getpid()}.partial"
-        filesystem(url).pipe_file(partial, content)
-        os.replace(partial, url)
-    else:
-        filesystem(url).pipe_file(url, content)
+    with replacing(url) as file:
+        file.write(content)
 
 
 def is_hidden(path: str) -> bool:
     """What operating systems and NAS boxes leave beside files: `._x.jpg`, thumbnails, recycle bins."""
-    return re.search(r"(^|/)(\.|(__MACOSX|@eaDir|#recycle|@Recycle|\$RECYCLE\.BIN)/)", path) is not None
+    return HIDDEN.search(path) is not None
 
 
 def walk(root: str, enter: Callable[[str], bool] | None = None) -> Iterator[File]:
@@ -84,12 +120,23 @@ def walk(root: str, enter: Callable[[str], bool] | None = None) -> Iterator[File
         raise UsageError(f"{root} does not exist") from None
 
 
+def printable(name: str) -> str:
+    """Escapes the bytes of a name that is not UTF-8."""
+    return name if name.isascii() else os.fsencode(name).decode("utf-8", "backslashreplace")
+
+
 def _disk_file(path: str) -> File:
+    url = printable(path)
     try:
         status = os.stat(path)
     except OSError as error:
-        return File(path, 0, "", 0, f"cannot be read: {error.strerror}")
-    return File(path, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime)
+        return File(url, 0, "", 0, f"it cannot be read: {error.strerror}")
+    problem = None
+    if url != path:
+        problem = "its path is not UTF-8; rename it"
+    elif not stat.S_ISREG(status.st_mode):
+        problem = "it is not a regular file"
+    return File(url, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime, problem)
 
 
 def _walk_disk(folder: str, enter: Callable[[str], bool] | None, followed: set[str]) -> Iterator[File]:
@@ -97,7 +144,7 @@ def _walk_disk(folder: str, enter: Callable[[str], bool] | None, followed: set[s
         with os.scandir(folder) as listing:
             entries = sorted((entry.path, entry.is_dir(), entry.is_symlink()) for entry in listing)
     except OSError as error:
-        yield File(f"{folder}/", 0, "", 0, f"the folder cannot be listed: {error.strerror}")
+        yield File(f"{printable(folder)}/", 0, "", 0, f"the folder cannot be listed: {error.strerror}")
         return
     for path, is_folder, is_link in entries:
         if not is_folder:

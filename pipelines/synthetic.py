@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import av
 import numpy as np
 import scipy.io
 from PIL import Image, ImageDraw
@@ -34,3 +35,18 @@ def write_dataset(root: Path, train: int, test: int, size: tuple[int, int] = (16
             image.save(folder / "images" / f"IMG_{number}.jpg", quality=92)
             labels = {"image_info": [[{"location": points_xy, "number": len(points_xy)}]]}
             scipy.io.savemat(folder / "ground_truth" / f"GT_IMG_{number}.mat", labels)
+
+
+def write_archive(root: Path, size: tuple[int, int] = (160, 120), seconds: int = 400) -> None:
+    """A recording from each of two cameras, at one frame a second, whose crowds swell and fade."""
+    rng = np.random.default_rng(1)
+    for camera, peak in (("gate", 50), ("hall", 25)):
+        folder = root / camera / "2025-01-10"
+        folder.mkdir(parents=True, exist_ok=True)
+        with av.open(str(folder / "08.00.00.mp4"), "w") as container:
+            stream = container.add_stream("libx264", 1, {"crf": "18", "preset": "veryfast"})
+            stream.width, stream.height = size
+            for second in range(seconds):
+                image, _ = crowd(5 + round(peak * np.sin(np.pi * second / seconds)), size, rng)
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
+            container.mux(stream.encode(None))

@@ -1,6 +1,7 @@
 """The MLflow tracking store: MLFLOW_TRACKING_URI, or SQLite under CPNET_HOME."""
 
 import os
+import time
 
 import mlflow
 from filelock import FileLock
@@ -20,7 +21,7 @@ def client() -> MlflowClient:
         return MlflowClient()
 
 
-def start_run(experiment: str, tags: dict[str, str]) -> str:
+def start_run(experiment: str, started_s: float | None = None) -> str:
     """Returns the run's id."""
     tracker = client()
     if found := tracker.get_experiment_by_name(experiment):
@@ -30,4 +31,4 @@ def start_run(experiment: str, tags: dict[str, str]) -> str:
         served = tracking_uri().startswith(("http", "databricks"))
         location = None if served else (cpnet_home() / "artifacts" / experiment).as_uri()
         experiment_id = tracker.create_experiment(experiment, location)
-    return str(tracker.create_run(experiment_id, tags=tags).info.run_id)
+    return str(tracker.create_run(experiment_id, int((started_s or time.time()) * 1000)).info.run_id)

@@ -1,19 +1,22 @@
 """The `cpnet` command. Commands import their work when they run, so that `--help` is quick."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import cpnet
 from cpnet.errors import CpnetError, UsageError, describe
-from pipelines.cli import learning
+from pipelines.cli import counting, demo, learning
 from pipelines.cli.options import BAD_USAGE, UNFINISHED
 
+INTERRUPTED = 130
+
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (learning.prepare, learning.train, learning.evaluate):
+for command in (counting.count, counting.results, learning.prepare, learning.train, learning.evaluate, demo.demo):
     app.command()(command)
 
 
@@ -33,17 +36,25 @@ def main(arguments: Sequence[str] | None = None) -> None:
     sys.exit(_run(app, arguments or ["--help"]))
 
 
-def run_job(command: Callable[..., None]) -> None:
+def run_job(command: Callable[..., None], **context_settings: Any) -> None:
     """Run one command as a script of its own."""
     job = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    job.command()(command)
+    job.command(context_settings=context_settings)(command)
     sys.exit(_run(job, sys.argv[1:]))
 
 
 def _run(application: typer.Typer, arguments: Sequence[str]) -> int:
     """The exit status. A failure is one line; CPNET_DEBUG=1 shows its traceback."""
+    # A scheduler stops a job with SIGTERM; treat it as Ctrl-C, which saves what is done.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return int(application(list(arguments), standalone_mode=False) or 0)
+        status = int(application(list(arguments), standalone_mode=False) or 0)
+        if status == INTERRUPTED:
+            print("cpnet: interrupted; the same command resumes", file=sys.stderr, flush=True)
+            sys.stdout.flush()
+            # Python would wait for a thread that is still decoding.
+            os._exit(UNFINISHED)
+        return status
     except Exception as error:
         if os.environ.get("CPNET_DEBUG"):
             raise

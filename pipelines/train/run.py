@@ -125,7 +125,7 @@ def _tracked(folder: Path) -> Iterator[TrainingLog]:
         say("Resuming an unfinished run of the same training; --fresh would start over.")
         tracking.client().update_run(note.read_text(), "RUNNING")
     else:
-        storage.write(str(note), tracking.start_run(EXPERIMENT, {}).encode())
+        storage.write(str(note), tracking.start_run(EXPERIMENT).encode())
     try:
         yield TrainingLog(note.read_text())
     except BaseException as error:

@@ -1,0 +1,1 @@
+"""Which camera recorded a file, and when."""

@@ -1,0 +1,120 @@
+"""A file's camera and start time: from a template, else from its folder and from what the file itself says."""
+
+import hashlib
+import re
+import unicodedata
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from cpnet.cameras.config import Camera, Cameras
+from cpnet.cameras.template import Reading
+from cpnet.times import day_in_path, day_span
+
+# Folders that sort one camera's files, and so do not name it.
+SORTING_FOLDER = re.compile(r"[\d\W_T]*|dav|jpg", re.IGNORECASE)
+CLOCK_EVIDENCE = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class Start:
+    utc: datetime | None = None
+    told_by: str = "nothing"
+    """`path`, `EXIF` or `container`."""
+    recording: str | None = None
+    """The time in the file, as written there, if it tells this recording from others that had its name."""
+    ambiguous: bool = False
+    zone_assumed: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    camera: str | None
+    feed: str | None
+    """The same for files of one camera on one clock, which share a sampling grid."""
+    settings: Camera
+    reading: Reading | None
+    """What the template read, if one fits."""
+
+    @property
+    def zone(self) -> tzinfo:
+        return self.settings.timezone or UTC
+
+    def span(self) -> tuple[datetime, datetime | None] | None:
+        """The earliest start and the latest end (if known) that the path allows."""
+        if not (self.reading and self.reading.start):
+            return None
+        starts = _instants(self.reading.start, self.zone)
+        if self.reading.end:
+            # Names give whole seconds, and the last one is part of the recording.
+            return min(starts), max(_instants(self.reading.end, self.zone)) + timedelta(seconds=1)
+        return min(starts), max(starts) + self.settings.longest_file if self.settings.longest_file else None
+
+    def start(self, stated: datetime | None, stated_by: str, modified_s: float, length: timedelta) -> Start:
+        """`stated` is the time inside the file. The path's time, where there is one, overrules it."""
+        named = self.reading.start if self.reading else None
+        if not (clock := named or stated):
+            return Start()
+        told_by = "path" if named else stated_by
+        recording = stated.isoformat() if stated else None
+        first, *others = _instants(clock, self.zone)
+        if not others:
+            assumed = not clock.tzinfo and not self.settings.timezone
+            return Start(first, told_by, None if named else recording, zone_assumed=assumed)
+        # The clocks changed, so this reading came twice or never. The file's other times may say which.
+        evidence = [stated] if stated and stated.tzinfo else []
+        evidence.append(datetime.fromtimestamp(modified_s, UTC) - length)
+        fitting = [
+            instant for hint in evidence for instant in (first, *others) if abs(instant - hint) <= CLOCK_EVIDENCE
+        ]
+        return Start(fitting[0] if fitting else first, told_by, recording, ambiguous=not fitting)
+
+
+def find_origin(cameras: Cameras, url: str, root: str) -> Origin:
+    """`root` is the folder that was asked for: only folders below it can name a camera."""
+    own_paths = [(name, camera) for name, camera in cameras.named.items() if camera.path is not cameras.default.path]
+    for owner, camera in [*own_paths, (None, cameras.default)]:
+        if camera.path and (reading := camera.path.read(url)):
+            name = identity = owner or reading.camera
+            if not name:
+                name, identity = _folder_camera(url, root)
+            settings = cameras.named.get(name or "", camera)
+            clock = (camera.path.text, str(settings.timezone))
+            return Origin(name, digest(identity, clock) if name else None, settings, reading)
+    name, folder = _folder_camera(url, root)
+    settings = cameras.named.get(name or "", cameras.default)
+    return Origin(name, digest(folder, str(settings.timezone)) if name else None, settings, None)
+
+
+def folder_span(cameras: Cameras, folder: str, root: str) -> tuple[datetime, datetime] | None:
+    """If it is a dated folder: the times that its recordings can cover, on any of the cameras' clocks."""
+    everyone = [cameras.default, *cameras.named.values()]
+    days = {day for path in {camera.path for camera in everyone} if path and (day := path.folder_day(folder))}
+    below = folder.removeprefix(root)
+    if not days and re.search(r"/\d{4}([-/_.]?)\d\d\1\d\d\Z", below) and (day := day_in_path(below)):
+        days = {day}
+    if not days:
+        return None
+    spans = [day_span(day, zone) for day in days for zone in {camera.timezone or UTC for camera in everyone}]
+    overrun = max(camera.longest_file or timedelta() for camera in everyone)
+    return min(start for start, _ in spans), max(end for _, end in spans) + overrun
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:12]
+
+
+def _folder_camera(url: str, root: str) -> tuple[str | None, str | None]:
+    """The nearest folder that is not a date or a number, and that folder's URL."""
+    folder = url.rpartition("/")[0]
+    while folder.startswith(f"{root}/"):
+        parent, _, name = folder.rpartition("/")
+        if not SORTING_FOLDER.fullmatch(name):
+            return unicodedata.normalize("NFC", name), folder
+        folder = parent
+    return None, None
+
+
+def _instants(clock: datetime, zone: tzinfo) -> list[datetime]:
+    """What a clock reading can mean, in UTC: two things around a change of daylight-saving time."""
+    readings = [clock] if clock.tzinfo else [clock.replace(tzinfo=zone, fold=fold) for fold in (0, 1)]
+    return list(dict.fromkeys(reading.astimezone(UTC) for reading in readings))

@@ -1,0 +1,104 @@
+"""Path templates, such as `%Y-%m-%d/%H/{camera}/%M.%S.mp4`, matched against the end of a path."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+from cpnet.errors import UsageError
+
+FIELDS = {
+    **dict.fromkeys("ymdHMS", r"\d{2}"),
+    "Y": r"\d{4}",
+    "f": r"\d{1,6}",
+    "s": r"\d{9,10}",
+    "z": r"Z|[+-]\d{2}:?\d{2}",
+}
+WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "%%": "%"}
+TOKEN = re.compile(r"\{end:[^}]*\}|\{[^}]*\}|%.?|\*\*/|.", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Reading:
+    camera: str | None
+    start: datetime | None
+    end: datetime | None
+    """Both are naive unless the path has an offset or a Unix time."""
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self.text = unicodedata.normalize("NFC", text.strip()).replace("\\", "/").removeprefix("./")
+        self._pattern = _compile(self.text)
+        fields = set(self._pattern.groupindex)
+        self.has_camera = "camera" in fields
+        self.has_time = "s" in fields or (_has_date(fields) and "H" in fields)
+        if not self.has_time and fields & set("HMSf"):
+            raise UsageError(f"the template {text!r} must give a whole date and the hour (%Y, %m, %d and %H), or %s")
+        folders = self.text.split("/")[:-1]
+        prefixes = (_compile("/".join(folders[: depth + 1])) for depth in range(len(folders)))
+        self._dated_folder = next((prefix for prefix in prefixes if _has_date(set(prefix.groupindex))), None)
+
+    def read(self, path: str) -> Reading | None:
+        """None if the path does not fit, or names no real date."""
+        if not (match := self._pattern.search(unicodedata.normalize("NFC", path))):
+            return None
+        values = match.groupdict()
+        if not self.has_time:
+            return Reading(values.get("camera"), None, None)
+        ends = {name.removeprefix("end_"): value for name, value in values.items() if name.startswith("end_")}
+        try:
+            start, end = _moment(values), _moment(values | ends) if ends else None
+        except ValueError:
+            return None
+        if end and end < start:  # It ran past midnight.
+            end += timedelta(days=1)
+        return Reading(values.get("camera"), start, end)
+
+    def folder_day(self, folder: str) -> date | None:
+        """The day whose files are in this folder, if it is one of the template's dated folders."""
+        if self._dated_folder and (match := self._dated_folder.search(folder)):
+            with suppress(ValueError):
+                return _moment(match.groupdict()).date()
+        return None
+
+
+def _has_date(fields: set[str]) -> bool:
+    return {"m", "d"} <= fields and bool(fields & {"Y", "y"})
+
+
+def _compile(text: str) -> re.Pattern[str]:
+    seen: set[str] = set()
+
+    def group(name: str, pattern: str) -> str:
+        repeated = name in seen
+        seen.add(name)
+        return f"(?P={name})" if repeated else f"(?P<{name}>{pattern})"
+
+    def translate(token: str, prefix: str) -> str:
+        if token in WILDCARDS:
+            return WILDCARDS[token]
+        if token == "{camera}":
+            return group("camera", "[^/]+?")
+        if token.startswith("{end:"):
+            return "".join(translate(part, "end_") for part in TOKEN.findall(token[5:-1]))
+        if token[0] == "%" and token[1:] in FIELDS:
+            return group(prefix + token[1], FIELDS[token[1]])
+        if token[0] in "%{":
+            known = ", ".join(["{camera}", "{end:...}", *(f"%{field}" for field in FIELDS)])
+            raise UsageError(f"the template {text!r} has the unknown field {token}; the fields are {known}")
+        return re.escape(token)
+
+    body = "".join(translate(token, "") for token in TOKEN.findall(text.removeprefix("/")))
+    return re.compile(rf"(?:^|/){body}\Z", re.IGNORECASE)
+
+
+def _moment(values: dict[str, str]) -> datetime:
+    microseconds = int(values.get("f", "").ljust(6, "0"))
+    if "s" in values:
+        return datetime.fromtimestamp(int(values["s"]), UTC).replace(microsecond=microseconds)
+    year = int(values.get("Y") or f"20{values['y']}")
+    month, day, hour, minute, second = (int(values.get(field, 0)) for field in "mdHMS")
+    zone = datetime.strptime(values["z"].upper(), "%z").tzinfo if "z" in values else None
+    return datetime(year, month, day, hour, minute, second, microseconds, zone)

@@ -1,0 +1,166 @@
+"""The frames that are on screen at given times. Only the frames that those depend on are decoded."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import chain, dropwhile
+from typing import IO
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from cpnet.errors import UnreadableError
+from cpnet.images import Picture, capped_size
+from cpnet.video import SECOND
+from cpnet.video.packets import RAW_FORMATS, REMEDY, STREAM_FORMATS, Packet, open_container, timed_packets, video_stream
+from cpnet.video.probe import Video
+
+# Containers round their stamps to the millisecond.
+TOLERANCE = 1000
+# A frame stands for a moment no further from it than this. Beyond lies a pause in the recording.
+HOLD = 10 * SECOND
+SEEK_BEYOND = 15 * SECOND
+REORDER_FRAMES = 8
+MAX_BACKLOG_PACKETS = 2000
+
+
+@dataclass(frozen=True)
+class Sample:
+    time: int
+    picture: Picture | None
+    """None where the recording has data that cannot be decoded."""
+    damaged: bool
+    """The decoder had to paint over missing data."""
+
+
+@dataclass(frozen=True)
+class _Frame:
+    time: int
+    data: av.VideoFrame
+    damaged: bool
+
+
+def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int) -> Iterator[Sample]:
+    """One sample for each of the rising `times`, except those that fall in a pause of the recording."""
+    with ExitStack() as stack:
+        head = container = stack.enter_context(open_container(file))
+        stream = video_stream(head)
+        shift, start = video.shift, None
+        if video.entries:
+            # The head still supplies the decoder, as a stream may describe its coding only once.
+            (entry,) = video.entries
+            container = stack.enter_context(open_container(file, head.format.name, entry.byte))
+            shift, start = entry.shift, entry.time
+        player = _Player(container, stream, video, timed_packets(container, video.frame_us, shift, start))
+        hold = max(HOLD, 2 * video.frame_us)
+        aspect = float(stream.sample_aspect_ratio or 1)
+        try:
+            for time in times:
+                frame = player.frame_at(time + TOLERANCE)
+                if frame and abs(time - frame.time) <= hold:
+                    stale = player.lost_data and abs(time - frame.time) > SECOND + video.frame_us
+                    yield Sample(time, _picture(frame.data, aspect, max_side), frame.damaged or stale)
+                elif player.lost_data or not frame:
+                    yield Sample(time, None, True)
+        except av.FFmpegError as error:
+            raise UnreadableError(f"the video is damaged ({error.strerror}); {REMEDY}") from error
+
+
+class _Player:
+    def __init__(
+        self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet]
+    ) -> None:
+        self._container, self._decoder, self._video = container, stream.codec_context, video
+        self._decoder.thread_count = 1
+        self._packets = _from_key_frame(packets)
+        self._read_to = 0
+        # Where stamps give only the decoding order, a key frame may be shown later than it is stamped.
+        self._key_margin = REORDER_FRAMES * video.frame_us * (container.format.name in ("avi", *RAW_FORMATS))
+        self._restart()
+
+    def frame_at(self, time: int) -> _Frame | None:
+        """The last frame at or before `time`, or else the first one after."""
+        if time - self._read_to > SEEK_BEYOND and self._container.format.name not in STREAM_FORMATS:
+            self._seek(time)
+        while True:
+            while self._ready and self._ready[0].time <= time:
+                self._shown = self._ready.popleft()
+            if self._ready or self._ended:
+                return self._shown or (self._ready[0] if self._ready else None)
+            self._advance(time)
+
+    def _restart(self) -> None:
+        self._decoder.flush_buffers()
+        self._shown: _Frame | None = None
+        self._ready: deque[_Frame] = deque()
+        self._unstamped: deque[tuple[av.VideoFrame, bool]] = deque()
+        self._stamps: list[int] = []
+        self._ended = self.lost_data = False
+
+    def _seek(self, time: int) -> None:
+        margin = SECOND
+        while True:
+            self._container.seek(max(0, time - margin) - self._video.shift)
+            packets = _from_key_frame(timed_packets(self._container, self._video.frame_us, self._video.shift))
+            first = next(packets, None)
+            if margin >= time or (first and first.time <= time - self._key_margin):
+                break
+            margin *= 8  # Some indexes land after the target.
+        self._packets = chain([first] if first else [], packets)
+        self._restart()
+
+    def _advance(self, time: int) -> None:
+        """Read to just past `time`, and decode from the last key frame before it."""
+        backlog: list[Packet] = []
+        for packet in self._packets:
+            self._read_to = packet.time
+            if packet.data.is_keyframe and packet.time <= time - self._key_margin:
+                backlog.clear()
+                self._restart()
+            backlog.append(packet)
+            if packet.time > time or len(backlog) >= MAX_BACKLOG_PACKETS:
+                break
+        else:
+            self._ended = True
+        for packet in backlog:
+            self._decode(packet, time)
+        if self._ended:
+            self._decode(None, time)
+
+    def _decode(self, packet: Packet | None, time: int) -> None:
+        if packet:
+            packet.data.pts, packet.data.dts = packet.time, None
+            self.lost_data |= packet.data.is_corrupt
+        try:
+            frames = self._decoder.decode(packet.data if packet else None)
+        except av.FFmpegError:
+            frames, self.lost_data = [], True
+        for frame in frames:
+            self.lost_data = frame.is_corrupt or (self.lost_data and not frame.key_frame)
+            self._unstamped.append((frame, self.lost_data))
+            heapq.heappush(self._stamps, self._read_to if frame.pts is None else frame.pts)
+        # Frames leave a decoder in the right order even when their stamps are shuffled, so sort the stamps.
+        while len(self._unstamped) > (REORDER_FRAMES if packet else 0):
+            stamped = _Frame(heapq.heappop(self._stamps), *self._unstamped.popleft())
+            if stamped.time <= time and not self._ready:
+                self._shown = stamped
+            else:
+                self._ready.append(stamped)
+
+
+def _from_key_frame(packets: Iterator[Packet]) -> Iterator[Packet]:
+    """A read error ends the packets; the probe reports where a file breaks off."""
+    with suppress(av.InvalidDataError, av.EOFError):
+        yield from dropwhile(lambda packet: not packet.data.is_keyframe, packets)
+
+
+def _picture(frame: av.VideoFrame, pixel_aspect: float, max_side: int) -> Picture:
+    shown = (max(1, round(frame.width * pixel_aspect)), frame.height)
+    width, height = capped_size(*shown, max_side)
+    pixels = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="BICUBIC")
+    quarter_turns = round(frame.rotation / 90)
+    upright = np.ascontiguousarray(np.rot90(pixels, quarter_turns), np.uint8)
+    return Picture(upright, *(shown[::-1] if quarter_turns % 2 else shown))

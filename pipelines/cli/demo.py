@@ -1,0 +1,55 @@
+"""The whole flow on generated data, through the same commands that a user types."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cpnet.errors import UsageError
+
+MARKER = ".cpnet-demo"
+CAMERAS = """\
+path: '{camera}/%Y-%m-%d/%H.%M.%S.mp4'
+timezone: UTC
+"""
+
+
+def demo(
+    context: typer.Context, folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo-output")
+) -> None:
+    """Prepare, train, register and count on generated data. It downloads nothing."""
+    import shutil
+
+    from pipelines import synthetic
+    from pipelines.cluster import ray_cluster
+
+    if (folder / MARKER).exists():
+        shutil.rmtree(folder)
+    elif folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is in use; give the demo a new or empty folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+    # The toy model must stay out of the real registry.
+    os.environ["CPNET_HOME"] = str((folder / "home").resolve())
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+        os.environ.pop(name, None)
+    synthetic.write_dataset(folder / "labelled", train=64, test=16)
+    synthetic.write_archive(folder / "archive")
+    (folder / "cameras.yaml").write_text(CAMERAS)
+
+    def cpnet(command: str) -> None:
+        arguments = [word.format(folder) for word in command.split()]
+        print(f"\n$ cpnet {shlex.join(arguments)}", flush=True)
+        if status := context.find_root().command.main(arguments, standalone_mode=False):
+            raise typer.Exit(status)
+
+    with ray_cluster():
+        cpnet("prepare {}/labelled --out {}/prepared")
+        cpnet("train {}/prepared --recipe tiny --epochs 25 --register demo")
+        cpnet("evaluate {}/prepared --model models:/demo/1")
+        cpnet("count {}/archive --cameras {}/cameras.yaml --model models:/demo/1 --out {}/results")
+    cpnet("results {}/results --until 2025-01-10T08:00:30")
+    cpnet("results {}/results --to {}/counts.csv")
+    print(f"\nThe results are in {folder.resolve()}: results/counts.delta, and counts.csv for a spreadsheet.")

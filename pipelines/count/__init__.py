@@ -1,0 +1,1 @@
+"""Bulk counting: list, plan, split, decode, infer, commit."""

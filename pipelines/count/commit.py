@@ -1,0 +1,153 @@
+"""The driver's side of the commit protocol: which rows go in, and which earlier rows they replace."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+from pipelines.count.job import Job
+from pipelines.count.stages import Counted, ItemRows, blank_row
+from pipelines.count.summary import Summary
+from pipelines.count.units import Item, Refusal, Stretch, Unit
+from pipelines.table import CountsTable, Row, path_day, sql_in, sql_literal
+
+MAX_WAITING_UNITS = 20_000
+Slot = tuple[str, datetime]
+
+
+class Committer:
+    """Collects whole units and commits them together, in the order in which they were planned."""
+
+    def __init__(
+        self, job: Job, table: CountsTable | None, summary: Summary, every_s: float, show: Callable[[Row], None]
+    ) -> None:
+        self._job, self._table, self._summary, self._show = job, table, summary, show
+        self._every_s = every_s if table else 0.0
+        self._waiting: list[Counted] = []
+        self._due = time.monotonic() + self._every_s
+        self._taken: dict[Slot, str] = {}
+        self.has_committed = False
+
+    def add(self, counted: Counted) -> None:
+        self._waiting.append(counted)
+        if time.monotonic() >= self._due or len(self._waiting) >= MAX_WAITING_UNITS:
+            self.flush()
+
+    def flush(self) -> None:
+        # Taken out first: after a failure, whether they were committed is for the next run's plan to find.
+        batch, self._waiting = self._waiting, []
+        self._due = time.monotonic() + self._every_s
+        if not batch:
+            return
+        earlier = self._earlier_rows([counted.unit for counted in batch])
+        if self._table:
+            self._taken = self._taken_slots(self._table, batch)
+        rows = [row for counted in batch for row in self._settle(counted, earlier)]
+        if not self._table:
+            for row in rows:
+                self._show(row)
+        elif rows:
+            kept = [row for source_rows in earlier.values() for row in source_rows]
+            touched = {row["source"] for row in rows} | earlier.keys()
+            replacing = _rows_of(touched, [counted.unit for counted in batch]) if earlier else None
+            # The overwrite takes all rows of these sources, so those that stay are written back.
+            self._table.commit([*kept, *rows], replacing)
+            self.has_committed = True
+
+    def _earlier_rows(self, units: list[Unit]) -> dict[str, list[Row]]:
+        """By source: the table's rows for every source that the batch touches, if any may be replaced."""
+        earlier: dict[str, list[Row]] = defaultdict(list)
+        if not self._table or not any(unit.pending.has_rows for unit in units):
+            return earlier
+        sources = {item.source for unit in units for item in unit.items} | {unit.pending.file.url for unit in units}
+        for unit in units:
+            if unit.all_sources is not None:
+                untimed = f"{_of_files([unit])} AND timestamp IS NULL"
+                sources |= {row["source"] for row in self._table.rows(untimed, ["source"])} - unit.all_sources
+        for row in self._table.rows(_rows_of(sources, units)):
+            earlier[row["source"]].append(row)
+        return dict(earlier)
+
+    def _taken_slots(self, table: CountsTable, batch: list[Counted]) -> dict[Slot, str]:
+        timed = [row for counted in batch for item in counted.items for row in item.rows if row["feed"]]
+        if not timed:
+            return {}
+        spans: dict[str, list[datetime]] = defaultdict(list)
+        for row in timed:
+            spans[row["timestamp"].date().isoformat()].append(row["timestamp"])
+        taken = {}
+        for times in spans.values():
+            period = f"timestamp >= {sql_literal(min(times))} AND timestamp <= {sql_literal(max(times))}"
+            predicate = f"status = 'ok' AND {period} AND {sql_in('feed', {row['feed'] for row in timed})}"
+            for row in table.rows(predicate, ["feed", "timestamp", "source"]):
+                taken[row["feed"], row["timestamp"]] = row["source"]
+        return taken
+
+    def _settle(self, counted: Counted, earlier: dict[str, list[Row]]) -> list[Row]:
+        """The unit's rows. The rows that they replace are taken out of `earlier`."""
+        unit, rows = counted.unit, []
+        retry = any(result.passing_failure for result in counted.items)
+        for item, result in zip(unit.items, counted.items, strict=True):
+            before = earlier.get(item.source, [])
+            replaced = [_replaces(unit, item, result, row) for row in before]
+            if any(gone and _outranks(row, unit, item, result) for gone, row in zip(replaced, before, strict=True)):
+                continue
+            before[:] = [row for gone, row in zip(replaced, before, strict=True) if not gone]
+            own = [row for row in result.rows if self._claim(row)]
+            rows += own or [self._empty_row(unit, item, result)]
+        if unit.all_sources is not None and rows:
+            _drop_vanished_members(unit, unit.all_sources, earlier)
+        return [row | {"retry": retry} for row in rows]
+
+    def _claim(self, row: Row) -> bool:
+        """The first file to count a camera's slot keeps it."""
+        if row["status"] != "ok":
+            return True
+        if row["feed"] and self._taken.setdefault((row["feed"], row["timestamp"]), row["source"]) != row["source"]:
+            self._summary.overlapping_frames += 1
+            return False
+        self._summary.frames += 1
+        self._summary.flagged.update(row["flags"])
+        return True
+
+    def _empty_row(self, unit: Unit, item: Item, result: ItemRows) -> Row:
+        """Records a unit without frames as done. It has no timestamp, so that it is never taken for a slot."""
+        assert isinstance(item, Stretch)
+        offset = item.slots.start if item.from_s > 0 else 0
+        cause = (
+            "another file of this camera has these moments" if result.rows else "no frame falls on the sampling grid"
+        )
+        return blank_row(self._job, unit, item, item.start, offset) | {"timestamp": None, "error": cause}
+
+
+def _replaces(unit: Unit, item: Item, result: ItemRows, earlier: Row) -> bool:
+    start = result.start
+    same_bytes = earlier["version"] == unit.pending.file.version
+    timed_by_name = start.told_by == "path" and not start.recording
+    if not (same_bytes or timed_by_name or earlier["recording"] in (None, start.recording)):
+        return False  # The name was reused for another recording.
+    if isinstance(item, Stretch) and earlier["offset_s"] is not None:
+        return bool(item.from_s <= earlier["offset_s"] < item.to_s)
+    return True
+
+
+def _outranks(earlier: Row, unit: Unit, item: Item, result: ItemRows) -> bool:
+    """A good row never gives way to a storage failure, nor to a refusal of the very bytes that it came from."""
+    refused_again = isinstance(item, Refusal) and earlier["version"] == unit.pending.file.version
+    return bool(earlier["status"] == "ok" and (result.passing_failure or refused_again))
+
+
+def _drop_vanished_members(unit: Unit, sources: frozenset[str], earlier: dict[str, list[Row]]) -> None:
+    """Members that have a time are recordings, and outlive their archive's change. The others go with it."""
+    url = unit.pending.file.url
+    for source in earlier.keys() - sources:
+        earlier[source] = [r for r in earlier[source] if r["file"] != url or (r["timestamp"] and source != url)]
+
+
+def _of_files(units: Iterable[Unit]) -> str:
+    files = {unit.pending.file.url for unit in units}
+    return f"{sql_in('path_day', set(map(path_day, files)))} AND {sql_in('file', files)}"
+
+
+def _rows_of(sources: set[str], units: Iterable[Unit]) -> str:
+    return f"{_of_files(units)} AND {sql_in('source', sources)}"

@@ -1,0 +1,49 @@
+"""What a file is, by its name. Anything that is none of these is litter."""
+
+from enum import Enum
+
+from cpnet import images, video
+from pipelines import storage
+
+
+class Kind(Enum):
+    STILL = "still"
+    VIDEO = "video"
+    ARCHIVE = "archive"
+    UNSUPPORTED = "unsupported"
+
+
+REMEDIES = {
+    **dict.fromkeys(
+        (".heic", ".heif", ".jxl", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2"),
+        "this picture format is not supported; convert it to JPEG",
+    ),
+    **dict.fromkeys(
+        (".g64", ".g64x", ".blk", ".sec", ".cva", ".n3r", ".irf", ".arv", ".ave", ".bvr", ".ubv", ".mjpg", ".mjpeg"),
+        "this recorder format is not supported; export it as MP4 with the recorder's own player",
+    ),
+    **dict.fromkeys((".rar", ".7z", ".tzst"), "this archive format is not supported; unpack it, or use zip or tar"),
+}
+KINDS = {
+    **dict.fromkeys(images.SUFFIXES, Kind.STILL),
+    **dict.fromkeys(video.SUFFIXES, Kind.VIDEO),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz"), Kind.ARCHIVE),
+    **dict.fromkeys(REMEDIES, Kind.UNSUPPORTED),
+}
+REMEDIES[".tar.zst"], KINDS[".tar.zst"] = REMEDIES[".tzst"], Kind.UNSUPPORTED
+
+
+def extension(path: str) -> str:
+    stem, dot, last = path.rpartition("/")[2].lower().rpartition(".")
+    return ".tar" * stem.endswith(".tar") + dot + last if dot else ""
+
+
+def kind_of(path: str) -> Kind | None:
+    return KINDS.get(extension(path))
+
+
+def litter_label(relative_path: str) -> str | None:
+    """What to tally it under, if it is not footage."""
+    if not kind_of(relative_path):
+        return extension(relative_path) or "no extension"
+    return f"hidden {extension(relative_path)}" if storage.is_hidden(relative_path) else None

@@ -1,0 +1,151 @@
+"""Decides from the listing and the ledger alone, without opening a file, which files need work."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from cpnet.cameras.origin import folder_span
+from cpnet.errors import UsageError
+from pipelines import storage
+from pipelines.count.job import Job
+from pipelines.count.kinds import extension, litter_label
+from pipelines.count.sources import LIST_EXTENSIONS, find_files
+from pipelines.count.summary import Summary
+from pipelines.scratch import scratch_database
+from pipelines.storage import File
+from pipelines.table import SCHEMA, TABLE_NAME, CountsTable, path_day, sql_in
+
+BATCH_FILES = 50_000
+LISTING = pa.schema(
+    {
+        "url": pa.string(),
+        "size": pa.int64(),
+        "version": pa.string(),
+        "modified_s": pa.float64(),
+        "problem": pa.string(),
+        "root": pa.string(),
+        "settings": pa.string(),
+        "day": pa.string(),
+    }
+)
+LEDGER = ("file", "version", "unit", "units", "settings", "retry", "model", "status")
+
+# A unit's rows are committed together, so any one of them vouches for it.
+UNITS_QUERY = """
+CREATE TABLE units AS
+SELECT file, ledger.settings, unit, max(units) AS units,
+       ledger.version = listing.version AND NOT bool_or(retry) AS sound,
+       ledger.settings = listing.settings AS same_settings,
+       bool_and(model = $model) AS same_model,
+       bool_or(status = 'failed') AS failed
+FROM ledger JOIN listing ON file = url
+GROUP BY file, ledger.version, ledger.settings, unit, listing.version, listing.settings
+"""
+FINISHED_QUERY = """
+CREATE TABLE finished AS
+SELECT file, NOT bool_or(current) AS outdated, bool_or(failed) AS failed FROM (
+    SELECT file, bool_and(same_settings AND same_model) AS current, bool_or(failed) AS failed
+    FROM units WHERE sound GROUP BY file, settings HAVING count(*) = max(units)
+) WHERE NOT $recount OR (current AND NOT failed) GROUP BY file
+"""
+PENDING_QUERY = """
+CREATE TABLE pending AS
+SELECT url, size, version, modified_s, problem, root, settings, coalesce(done, []), begun.file IS NOT NULL
+FROM listing ANTI JOIN finished ON url = finished.file
+LEFT JOIN (
+    SELECT file, list(unit) FILTER (
+        WHERE sound AND same_settings AND (NOT $recount OR (same_model AND NOT failed))
+    ) AS done
+    FROM units ANTI JOIN finished USING (file) GROUP BY file
+) AS begun ON url = begun.file
+"""
+
+
+@dataclass(frozen=True)
+class Pending:
+    file: File
+    root: str
+    settings: str
+    done_units: frozenset[int]
+    has_rows: bool
+    """The table has rows of it already."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    files: int
+    pending: Iterator[Pending]
+    """In the order of their URLs, which makes a resumed run take the same decisions as an undisturbed one."""
+
+
+@contextmanager
+def plan(job: Job, table: CountsTable | None, summary: Summary) -> Iterator[Plan]:
+    """Both sides of the comparison go through a database that spills to disk, so memory stays level."""
+    with scratch_database() as database:
+        _load_listing(database, job, summary)
+        days = [day for (day,) in database.execute("SELECT DISTINCT day FROM listing").fetchall()]
+        ledger = table.scan(LEDGER, sql_in("path_day", days)) if table and days else SCHEMA.empty_table()
+        database.register("ledger", ledger)
+        database.execute(UNITS_QUERY, {"model": job.model})
+        database.execute(FINISHED_QUERY, {"recount": job.recount})
+        database.execute(PENDING_QUERY, {"recount": job.recount})
+        totals = "SELECT count(*), count(*) FILTER (WHERE outdated), count(*) FILTER (WHERE failed) FROM finished"
+        summary.unchanged, summary.outdated, summary.failed_earlier = database.execute(totals).fetchall()[0]
+        ((files,),) = database.execute("SELECT count(*) FROM pending").fetchall()
+        summary.files += summary.unchanged + files
+        yield Plan(files, _pending(database))
+
+
+def _load_listing(database: duckdb.DuckDBPyConnection, job: Job, summary: Summary) -> None:
+    database.from_arrow(LISTING.empty_table()).create("listing")
+    rows = _footage(job, summary)
+    while batch := list(islice(rows, BATCH_FILES)):
+        database.from_arrow(pa.table(list(zip(*batch, strict=True)), schema=LISTING)).insert_into("listing")
+    if len(job.sources) > 1 or extension(job.sources[0]) in LIST_EXTENSIONS:
+        # Sources may overlap. The outermost root knows most about a file's camera.
+        database.execute(
+            "CREATE OR REPLACE TABLE listing AS SELECT DISTINCT ON (url) * FROM listing ORDER BY url, root"
+        )
+
+
+def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
+    own_table = f"{storage.canonical(job.out)}/{TABLE_NAME}/" if job.out else None
+
+    def prune(folder: str, root: str) -> bool:
+        span = folder_span(job.cameras, folder, root)
+        pruned = bool(span and job.window.excludes(*span))
+        summary.pruned_folders += pruned
+        return pruned
+
+    for source in job.sources:
+        footage, pruned_before = 0, summary.pruned_folders
+        for file, root in find_files(source, prune if job.window else None):
+            if own_table and file.url.startswith(own_table):
+                continue
+            # A path that could not be examined may be a folder of footage.
+            label = None if file.problem and not file.size else litter_label(file.url.removeprefix(root))
+            if label:
+                summary.files += 1
+                summary.passed_over[label] += 1
+                continue
+            footage += 1
+            if abs(time.time() - file.modified_s) < job.settle_s:
+                summary.files += 1
+                summary.deferred += 1
+                continue
+            yield (*file, root, job.settings_hash(file.url, root), path_day(file.url))
+        if not footage and summary.pruned_folders == pruned_before:
+            raise UsageError(f"nothing to count in {source}: it holds no pictures, videos or archives")
+
+
+def _pending(database: duckdb.DuckDBPyConnection) -> Iterator[Pending]:
+    database.execute("SELECT * FROM pending ORDER BY url")
+    while rows := database.fetchmany(1000):
+        for *file, root, settings, done, has_rows in rows:
+            yield Pending(File(*file), root, settings, frozenset(done), has_rows)

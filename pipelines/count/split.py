@@ -1,0 +1,154 @@
+"""Cuts a file into units. Videos and archives are opened for that, unless their path rules them out."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+from cpnet.cameras.origin import Origin, find_origin
+from cpnet.errors import UnreadableError
+from cpnet.times import day_in_path, day_span
+from cpnet.video import SECOND
+from pipelines.count.archives import Member
+from pipelines.count.decoder import decoder
+from pipelines.count.job import Job
+from pipelines.count.kinds import REMEDIES, Kind, extension, kind_of, litter_label
+from pipelines.count.plan import Pending
+from pipelines.count.reader import PassingError
+from pipelines.count.summary import NO_FOOTAGE, NO_SLOT, OUTSIDE_WINDOW
+from pipelines.count.units import UNIT_FRAMES, Item, Refusal, Still, Stretch, Unit, item_frames
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+T = TypeVar("T")
+
+
+@dataclass
+class Split:
+    pending: Pending
+    units: list[Unit] = field(default_factory=list)
+    """Those that are still to do."""
+    passed_over: str | None = None
+    litter: Counter[str] = field(default_factory=Counter)
+
+
+class _PassOver(Exception):
+    pass
+
+
+def split(job: Job, pending: Pending) -> Split:
+    result = Split(pending)
+    url = pending.file.url
+    try:
+        items = _Splitter(job, result).items(url, None)
+    except _PassOver as reason:
+        result.passed_over = str(reason)
+        return result
+    groups = list(packed(items, item_frames, UNIT_FRAMES))
+    whole_archive = kind_of(url) is Kind.ARCHIVE and not any(item.source == url for item in items)
+    sources = frozenset(item.source for item in items) if whole_archive and pending.has_rows else None
+    units = [Unit(pending, n, len(groups), tuple(group), None if n else sources) for n, group in enumerate(groups)]
+    refused = all(isinstance(item, Refusal) for item in items)
+    result.units = [unit for unit in units if refused or unit.number not in pending.done_units]
+    return result
+
+
+def packed(things: Iterable[T], frames: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Consecutive things, as many together as have at most `limit` frames."""
+    group: list[T] = []
+    total = 0
+    for thing in things:
+        size = max(1, frames(thing))
+        if group and total + size > limit:
+            yield group
+            group, total = [], 0
+        group.append(thing)
+        total += size
+    if group:
+        yield group
+
+
+class _Splitter:
+    def __init__(self, job: Job, result: Split) -> None:
+        self._job, self._result, self._file = job, result, result.pending.file
+
+    def items(self, source: str, member: Member | None) -> list[Item]:
+        origin = find_origin(self._job.cameras, source, self._result.pending.root)
+        kind = kind_of(source)
+        if self._file.problem:
+            return [Refusal(source, origin, self._file.problem, passing=True)]
+        if kind is Kind.UNSUPPORTED:
+            return [Refusal(source, origin, REMEDIES[extension(source)])]
+        if kind is Kind.ARCHIVE and member:
+            return [Refusal(source, origin, "an archive inside an archive is not opened; unpack the outer one")]
+        try:
+            if kind is Kind.ARCHIVE:
+                return self._archive(origin)
+            if kind is Kind.VIDEO:
+                return self._video(source, origin, member)
+            if self._job.window and not member:
+                self._check_still_in_window(origin)
+        except (UnreadableError, PassingError) as error:
+            return [Refusal(source, origin, str(error), passing=isinstance(error, PassingError))]
+        return [Still(source, origin, member)]
+
+    def _ask(self, request: str, *arguments: Any) -> Any:
+        (answer,) = decoder().ask(self._job.decode_timeout_s, request, self._file, *arguments)
+        return answer
+
+    def _archive(self, origin: Origin) -> list[Item]:
+        url = self._file.url
+        members, damage = self._ask("members")
+        # Rows about the archive as a whole belong to its first unit.
+        items: list[Item] = [Refusal(url, origin, damage)] if damage else []
+        for member in members:
+            if label := litter_label(member.name.replace("../", "")):
+                self._result.litter[label] += 1
+            else:
+                items += self.items(f"{url}/{member.name}", member)
+        if not items:
+            raise _PassOver(NO_FOOTAGE)
+        return items
+
+    def _video(self, source: str, origin: Origin, member: Member | None) -> list[Item]:
+        every = origin.settings.every // MICROSECOND
+        # An archive's units must be the same in every run, so its members are never passed over.
+        if not member and (span := origin.span()):
+            self._check_in_window(*span)
+            replaces_rows = self._result.pending.has_rows
+            if span[1] and not replaces_rows and not _slots(span[0], (span[1] - span[0]) // MICROSECOND, every):
+                raise _PassOver(NO_SLOT)
+        video = self._ask("probe", member)
+        length = video.duration * MICROSECOND
+        start = origin.start(video.started, "container", self._file.modified_s, length)
+        if not member:
+            self._check_in_window(start.utc, start.utc and start.utc + length, origin)
+        slots = _slots(start.utc, video.duration, every)
+        stretches: list[Item] = []
+        for first in range(0, len(slots) or 1, UNIT_FRAMES):
+            own, last = slots[first : first + UNIT_FRAMES], first + UNIT_FRAMES >= len(slots)
+            from_s = own.start / SECOND if first else -math.inf
+            to_s = math.inf if last else own.stop / SECOND
+            damage = video.damage if last else None
+            part = video.from_time(own.start)
+            stretches.append(Stretch(source, origin, member, part, start, own, from_s, to_s, damage))
+        return stretches
+
+    def _check_still_in_window(self, origin: Origin) -> None:
+        taken = None if origin.span() else self._ask("taken", None)
+        moment = origin.start(taken, "EXIF", self._file.modified_s, timedelta()).utc
+        self._check_in_window(moment, moment, origin)
+
+    def _check_in_window(self, start: datetime | None, end: datetime | None, origin: Origin | None = None) -> None:
+        """Without a time, a date in the path decides. Without that either, the file is counted."""
+        if not start and origin and (day := day_in_path(self._file.url.removeprefix(self._result.pending.root))):
+            start, end = day_span(day, origin.zone)
+        if start and self._job.window.excludes(start, end):
+            raise _PassOver(OUTSIDE_WINDOW)
+
+
+def _slots(start: datetime | None, length: int, every: int) -> range:
+    """Offsets of the wall clock's multiples of `every`. Without a clock, the grid starts with the file."""
+    return range(-((start - EPOCH) // MICROSECOND) % every if start else 0, length, every)

@@ -1,0 +1,104 @@
+import json
+import os
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass, replace
+from io import StringIO
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "RAY_", "CPNET_"))]:
+    if name != "CPNET_TEST_DATA":
+        del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+from cpnet.examples import select_split  # noqa: E402
+from cpnet.training.loop import Trainer, fresh_network  # noqa: E402
+from cpnet.training.recipes import TINY  # noqa: E402
+from cpnet.weights import encode_weights  # noqa: E402
+from pipelines import cli, synthetic  # noqa: E402
+from pipelines.prepare import load_labelled  # noqa: E402
+
+pytest_plugins = ["tests.support.s3"]
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cpnet_home(tmp_path_factory):
+    os.environ["CPNET_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data") / "toy"
+    synthetic.write_dataset(root, train=40, test=8)
+    return root
+
+
+@pytest.fixture(scope="session")
+def toy_splits(toy_data):
+    examples = load_labelled([str(toy_data)]).examples
+    return select_split(examples, "train"), select_split(examples, "val")
+
+
+@pytest.fixture(scope="session")
+def toy_model(toy_splits, tmp_path_factory):
+    """A small network, really trained, so that counts differ between pictures."""
+    recipe = replace(TINY, epochs=25)
+    trainer = Trainer(fresh_network(recipe), recipe, *toy_splits)
+    steps = sum(1 for _ in trainer.run())
+    path = tmp_path_factory.mktemp("model") / "toy.safetensors"
+    path.write_bytes(encode_weights(trainer.state.best_weights, recipe.architecture, 2048, {"steps": steps}))
+    return path
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture(scope="session")
+def run():
+    """The command line, in this process."""
+
+    def run(*arguments):
+        with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err, pytest.raises(SystemExit) as exit:
+            cli.main(list(map(str, arguments)))
+        return Outcome(exit.value.code, out.getvalue(), err.getvalue())
+
+    return run
+
+
+@pytest.fixture
+def count(run, toy_model, tmp_path):
+    """Counts into a results folder, and checks that the summary adds up."""
+
+    class Count:
+        out = tmp_path / "results"
+
+        def __call__(self, *arguments, status=0):
+            outcome = run("count", "--model", toy_model, "--out", self.out, "--engine", "local", "--json", *arguments)
+            assert outcome.status == status, outcome.err
+            self.notices = outcome.err
+            totals = outcome.rows[0] if outcome.out else {}
+            if "counted" in totals:
+                parts = ("counted", "partial", "failed", "unchanged", "deferred", "passed_over")
+                assert totals["files"] == sum(totals[part] for part in parts)
+                return {part: totals[part] for part in parts if totals[part]}
+            return totals
+
+        def rows(self, *arguments, status=None):
+            rows = run("results", self.out, "--json", *arguments).rows
+            return [row for row in rows if status in (None, row["status"])]
+
+    return Count()

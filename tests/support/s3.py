@@ -1,0 +1,151 @@
+"""Places to keep files: a disk, moto's S3 server and SeaweedFS. S3 is reached through a relay that can be cut."""
+
+import re
+import shutil
+import socket
+import threading
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import boto3
+import pytest
+import s3fs
+from botocore.config import Config
+
+from tests.support.processes import free_port, is_listening, started, wait_until
+
+KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_DEFAULT_REGION": "us-east-1"}
+
+
+class Relay:
+    """Forwards a loopback port to another, noting each request line."""
+
+    def __init__(self, target_port):
+        self.port, self.target_port = free_port(), target_port
+        self.requests = []
+        self.sockets = []
+        self.restore()
+
+    def restore(self):
+        listener = socket.create_server(("127.0.0.1", self.port))
+        self.sockets.append(listener)
+        threading.Thread(target=self._accept, args=[listener], daemon=True).start()
+
+    def cut(self):
+        for open_socket in self.sockets:
+            with suppress(OSError):
+                open_socket.shutdown(socket.SHUT_RDWR)
+            open_socket.close()
+        self.sockets = []
+
+    def _accept(self, listener):
+        with suppress(OSError):
+            while True:
+                client, _ = listener.accept()
+                server = socket.create_connection(("127.0.0.1", self.target_port))
+                self.sockets += [client, server]
+                for pair in ((client, server), (server, client)):
+                    pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pump, args=pair, daemon=True).start()
+
+    def _pump(self, source, target):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if request := re.match(rb"([A-Z]+ \S+) HTTP/1", data):
+                    self.requests.append(request[1].decode())
+                target.sendall(data)
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+        source.close()
+
+
+class Disk:
+    def __init__(self, root):
+        self.url = str(root)
+
+    def put(self, folder, name):
+        shutil.copytree(folder, Path(self.url, name), dirs_exist_ok=True)
+        return f"{self.url}/{name}"
+
+
+class Bucket:
+    def __init__(self, port):
+        self.name = f"test-{uuid.uuid4().hex[:8]}"
+        self.url = f"s3://{self.name}"
+        self.client = _client(port)
+        self.client.create_bucket(Bucket=self.name)
+        self.relay = Relay(port)
+
+    def put(self, folder, name):
+        for path in filter(Path.is_file, folder.rglob("*")):
+            self.client.put_object(Bucket=self.name, Key=f"{name}/{path.relative_to(folder)}", Body=path.read_bytes())
+        return f"{self.url}/{name}"
+
+
+def _client(port):
+    key, secret, region = KEYS.values()
+    keys = {"aws_access_key_id": key, "aws_secret_access_key": secret}
+    config = Config(retries={"max_attempts": 0})
+    return boto3.client("s3", region, endpoint_url=f"http://127.0.0.1:{port}", config=config, **keys)
+
+
+@pytest.fixture(scope="session")
+def moto(tmp_path_factory):
+    port = free_port()
+    with started(["moto_server", "-H", "127.0.0.1", "-p", port], tmp_path_factory.mktemp("moto") / "log"):
+        wait_until(lambda: is_listening(port))
+        yield port
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    assert shutil.which("weed"), "the slow tests need SeaweedFS: micromamba install -c conda-forge seaweedfs"
+    folder = tmp_path_factory.mktemp("seaweedfs")
+    parts = ("master", "volume", "filer", "s3")
+    ports = {f"-{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
+    command = [
+        "weed",
+        "server",
+        "-s3",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-s3.ip.bind=127.0.0.1",
+        f"-dir={folder}",
+    ]
+    command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-volume.max=500", "-master.volumeSizeLimitMB=64"]
+
+    def is_ready():
+        with suppress(Exception):
+            client = _client(ports["-s3.port"])
+            client.create_bucket(Bucket=(name := f"ready-{uuid.uuid4().hex[:8]}"))
+            return client.put_object(Bucket=name, Key="ready", Body=b"ready")
+
+    flags = [f"{flag}={port}" for flag, port in ports.items()]
+    with started(
+        [*command, *flags], folder / "log", cwd=folder, env=KEYS | {"PATH": str(Path(shutil.which("weed")).parent)}
+    ):
+        wait_until(is_ready)
+        yield ports["-s3.port"]
+
+
+def _bucket(request, monkeypatch):
+    bucket = Bucket(request.getfixturevalue(request.param))
+    for name, value in (KEYS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{bucket.relay.port}"}).items():
+        monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem.clear_instance_cache()
+    request.addfinalizer(bucket.relay.cut)
+    return bucket
+
+
+SERVERS = ["moto", pytest.param("seaweedfs", marks=pytest.mark.slow)]
+
+
+@pytest.fixture(params=SERVERS)
+def bucket(request, monkeypatch):
+    return _bucket(request, monkeypatch)
+
+
+@pytest.fixture(params=["disk", *SERVERS])
+def place(request, monkeypatch, tmp_path):
+    return Disk(tmp_path / "place") if request.param == "disk" else _bucket(request, monkeypatch)
