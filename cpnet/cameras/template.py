@@ -15,8 +15,8 @@ FIELDS = {
     "s": r"\d{9,10}",
     "z": r"Z|[+-]\d{2}:?\d{2}",
 }
-WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "%%": "%"}
-TOKEN = re.compile(r"\{end:[^}]*\}|\{[^}]*\}|%.?|\*\*/|.", re.DOTALL)
+WILDCARDS = {"*": "[^/]*", "%%": "%"}
+TOKEN = re.compile(r"\{end:[^}]*\}|\{[^}]*\}|%.?|.", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Reading:
 class Template:
     def __init__(self, text: str) -> None:
         self.text = unicodedata.normalize("NFC", text.strip()).replace("\\", "/").removeprefix("./")
+        if "**" in self.text:
+            raise UsageError(f"the template {text!r} has **; write one * for each folder, and none for those before")
         self._pattern = _compile(self.text)
         fields = set(self._pattern.groupindex)
         self.has_camera = "camera" in fields

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import torch
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from cpnet.losses import LOSSES, euclidean_ssim
+from cpnet.metrics import map_quality
+
+TARGET, PREDICTED = np.random.default_rng(0).random((2, 37, 50), np.float32) / 100
+PREDICTED = (TARGET + PREDICTED) / 2
+WANG = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+
+
+def test_psnr_and_ssim_match_scikit_image():
+    peak = TARGET.max()
+    expected = (
+        peak_signal_noise_ratio(TARGET, PREDICTED, data_range=peak),
+        structural_similarity(TARGET, PREDICTED, data_range=peak, **WANG),
+    )
+    assert map_quality(PREDICTED, TARGET) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_papers_loss():
+    similarity = structural_similarity(100 * TARGET, 100 * PREDICTED, data_range=1, **WANG)
+    expected = np.mean((100 * TARGET - 100 * PREDICTED) ** 2) + 0.001 * (1 - similarity)
+    assert euclidean_ssim(torch.tensor(PREDICTED)[None], torch.tensor(TARGET)[None]).item() == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("loss", LOSSES.values())
+def test_a_loss_is_least_at_the_truth_and_lifts_an_empty_map(loss):
+    target = torch.tensor(TARGET)[None]
+    assert loss(target, target).item() == pytest.approx(0, abs=1e-5)
+    assert min(loss(target * factor, target) for factor in (0.9, 1.1)) > 1e-4
+    nothing = torch.zeros_like(target, requires_grad=True)
+    loss(nothing, target).backward()
+    assert nothing.grad.isfinite().all()
+    assert nothing.grad.sum() < 0

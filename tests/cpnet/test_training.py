@@ -1,0 +1,80 @@
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import count, islice
+
+import pytest
+import torch
+
+from cpnet.errors import CpnetError, UsageError
+from cpnet.examples import select_split
+from cpnet.training.loop import Trainer, fresh_network
+from cpnet.training.recipes import PAPER, TINY, find_recipe
+from pipelines.prepare import load_labelled
+
+SHORT = replace(TINY, epochs=4, validate_every=1, vary_footage=True)
+
+
+def trainer_for(recipe, splits, network=None, **options):
+    return Trainer(network or fresh_network(recipe), recipe, *splits, device=torch.device("cpu"), **options)
+
+
+def test_a_resumed_run_ends_with_the_same_weights(toy_splits, tmp_path):
+    whole = trainer_for(SHORT, toy_splits)
+    errors = [step.validation["mae"] for step in whole.run() if step.validation]
+    assert whole.state.best_mae == min(errors)
+    first = trainer_for(SHORT, toy_splits)
+    assert len(list(islice(first.run(), 7))) == 7
+    first.state.save(tmp_path)
+    second = trainer_for(SHORT, toy_splits, resume_from=tmp_path)
+    assert [step.number for step in second.run()] == list(range(8, 19))
+    torch.testing.assert_close(second.state.network.state_dict(), whole.state.network.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(second.state.best_weights, whole.state.best_weights, rtol=0, atol=0)
+
+
+def test_a_time_budget_ends_the_schedule_early_and_validates(toy_splits, monkeypatch):
+    monkeypatch.setattr("cpnet.training.loop.time", type("Clock", (), {"monotonic": count(0, 6).__next__}))
+    steps = list(trainer_for(replace(TINY, epochs=1000), toy_splits, minutes=1).run())
+    assert len(steps) == 10
+    assert steps[-1].validation
+    assert steps[-1].learning_rate < TINY.learning_rate / 20
+
+
+def test_the_papers_recipe_learns_and_decays_by_the_epoch(toy_splits):
+    small = {name: getattr(TINY, name) for name in ("architecture", "imagenet_front", "crop_hw", "kernel")}
+    steps = list(trainer_for(replace(PAPER, **small, epochs=20, learning_rate=1e-2), toy_splits).run())
+    assert [step.learning_rate for step in steps[8:10]] == [1e-2, 1e-2 * 0.995]
+    assert sum(step.loss for step in steps[-9:]) < sum(step.loss for step in steps[:9]) / 2
+
+
+def test_the_paper_has_a_crop_and_batch_for_each_data_set():
+    recipes = [find_recipe("paper", [name]) for name in ("shanghaitech-a", "shanghaitech-b", "worldexpo")]
+    assert [(r.crop_hw, r.batch_size) for r in recipes] == [((256, 256), 4), ((512, 512), 4), ((512, 672), 8)]
+
+
+@pytest.mark.parametrize(("bias", "word"), [(-200.0, "collapsed"), (float("nan"), "diverged")])
+def test_a_dead_network_stops_the_run(toy_splits, bias, word):
+    network = fresh_network(SHORT)
+    torch.nn.init.constant_(network.output.bias, bias)
+    with pytest.raises(CpnetError, match=word):
+        list(trainer_for(SHORT, toy_splits, network).run())
+
+
+def test_validation_comes_from_the_training_images_and_spans_their_crowds(toy_data):
+    examples = load_labelled([str(toy_data)]).examples
+    training, validation, test = (select_split(examples, split) for split in ("train", "val", "test"))
+    assert (len(training), len(validation), len(test)) == (36, 4, 8)
+    assert {example.split for example in training + validation} == {"train"}
+    assert set(select_split(examples[::-1], "val")) == set(validation) - set(training)
+    assert min(e.count for e in validation) < 20 < 40 < max(e.count for e in validation)
+
+
+def test_one_image_is_too_few(toy_splits):
+    with pytest.raises(UsageError, match="at least two"):
+        trainer_for(TINY, (toy_splits[0][:1], []))
+
+
+def test_the_loop_and_the_counter_need_no_orchestration():
+    script = "import sys, cpnet.training.loop, cpnet.counter, cpnet.backend; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"ray", "mlflow", "pipelines", "av"} & set(loaded)

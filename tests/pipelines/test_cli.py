@@ -1,0 +1,84 @@
+import csv
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.footage import write_photo
+
+MISTAKES = {
+    "count nowhere": "does not exist",
+    "count empty": "nothing to count",
+    "count *.png": "no file matches",
+    "count notes.txt": "list of sources",
+    "count ftp://host/a.jpg": "only local paths and s3",
+    "count in --model nope": "unknown model",
+    "count in --model missing.safetensors": "cannot read the model",
+    "count in --model fake.safetensors": "not a cpnet weights file",
+    "count in --model models:/nope/1": "not in the registry",
+    "count in --model models:/nope@champion": "not in the registry",
+    "count in --model models:/nope": "not of the form",
+    "count in --every soon": "not a duration",
+    "count in --every 0": "under the limit",
+    "count in --since 10/01/2025": "not a time",
+    "count in --since 2025-02-01 --until 2025-01-01": "is not before",
+    "count in --cameras nope.yaml": "does not exist",
+    "count in --out notes.txt": "cannot keep results",
+    "count in --modle x": "No such option",
+    "count": "Missing argument",
+    "cuont": "No such command",
+    "results empty": "holds no results",
+    "results empty --to x.xlsx": ".csv or .parquet",
+    "prepare nowhere --out x": "does not exist",
+    "prepare in --out x": "not a labelled data set",
+    "prepare in --out x --format coco": "unknown format",
+    "prepare in --out notes.txt": "is a file",
+    "train nowhere": "does not exist",
+    "train in --recipe best": "no recipe",
+    "train in --minutes 0": "above zero",
+    "train in --register a/b": "cannot be a model's name",
+    "evaluate in --split dev": "unknown split",
+    "demo in": "is in use",
+}
+
+
+@pytest.mark.parametrize("command", MISTAKES)
+def test_a_mistake_gets_one_line_and_status_2(command, run, tmp_path, monkeypatch, toy_model):
+    monkeypatch.chdir(tmp_path)
+    write_photo(tmp_path / "in/a.jpg")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "notes.txt").write_text("buy milk\n")
+    (tmp_path / "fake.safetensors").write_text("hello")
+    name, *arguments = command.split()
+    outcome = run(name, *(["--model", toy_model] if name == "count" else []), *arguments)
+    assert (outcome.status, outcome.out) == (2, "")
+    (line,) = outcome.err.splitlines()
+    assert MISTAKES[command] in line
+
+
+def test_results_are_filtered_and_exported_with_text_kept_as_text(count, run, tmp_path, place):
+    for camera, hour in (("=cmd()", 8), ("o'neill", 8), ("o'neill", 9), ("o'neill", 10)):
+        write_photo(tmp_path / f"in/{camera}/{hour}.jpg", hour, taken=f"2025:01:10 {hour:02}:00:00")
+    count(tmp_path / "in")
+    (row,) = count.rows("--camera", "o'neill", "--since", "2025-01-10 09:00", "--until", "2025-01-10T11:00+01:00")
+    assert row["timestamp"] == "2025-01-10T09:00:00+00:00"
+    assert "no camera called" in run("results", count.out, "--camera", "oneill").err
+    assert run("results", count.out, "--to", f"{place.url}/flat.parquet").status == 0
+    assert pq.read_table(f"{place.url}/flat.parquet")["count"].to_pylist() == [row["count"] for row in count.rows()]
+    run("results", count.out, "--to", tmp_path / "flat.csv")
+    with open(tmp_path / "flat.csv", newline="") as file:
+        flat = list(csv.DictReader(file))
+    assert [line["camera"] for line in flat] == ["'=cmd()", *["o'neill"] * 3]
+    assert [float(line["count"]) for line in flat] == [row["count"] for row in count.rows()]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [("--help", ["numpy", "torch"]), ("count {photo} --model {model} --out {out}", ["ray", "mlflow", "av"])],
+)
+def test_small_jobs_do_not_wait_for_large_libraries(arguments, unwanted, tmp_path, toy_model):
+    script = "import atexit, sys, pipelines.cli as c; atexit.register(lambda: print(*sys.modules)); c.main()"
+    words = arguments.format(photo=write_photo(tmp_path / "a.jpg"), model=toy_model, out=tmp_path / "out").split()
+    printed = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True)
+    assert not set(unwanted) & set(printed.stdout.splitlines()[-1].split())
