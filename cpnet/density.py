@@ -28,8 +28,8 @@ class Kernel:
         if not self.adaptive or neighbours < 1:
             return np.full(len(points_xy), self.sigma_px, np.float32)
         distances, _ = KDTree(points_xy).query(points_xy, neighbours + 1)
-        spacing: Floats = distances[:, 1:].mean(axis=1).astype(np.float32)
-        return np.clip(SPACING_TO_SIGMA * spacing, MIN_SIGMA_PX, self.sigma_px)
+        sigmas = np.clip(SPACING_TO_SIGMA * distances[:, 1:].mean(axis=1), MIN_SIGMA_PX, self.sigma_px)
+        return np.asarray(sigmas, np.float32)
 
 
 def inside(points_xy: Floats, width: float, height: float) -> NDArray[np.bool_]:

@@ -11,7 +11,7 @@ from datetime import datetime
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from cpnet.errors import UnreadableError, UsageError, describe
 from cpnet.files import read_bytes
@@ -72,7 +72,7 @@ def load_picture(image: ImageLike, max_side: int = DEFAULT_MAX_SIDE) -> Picture:
             return _fit(image, max_side) if isinstance(image, Image.Image) else _decode(image, max_side)
     except UnreadableError:
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UnreadableError("not a picture in a known format; if a viewer opens it, save it as JPEG") from None
     except Image.DecompressionBombError:
         raise _too_large() from None

@@ -23,7 +23,9 @@ def ssim(first: Tensor, second: Tensor) -> Tensor:
     variances = square1 - mean1**2 + square2 - mean2**2
     covariance = product - mean1 * mean2
     c1, c2 = 0.01**2, 0.03**2
-    return ((2 * mean1 * mean2 + c1) * (2 * covariance + c2) / ((mean1**2 + mean2**2 + c1) * (variances + c2))).mean()
+    return torch.mean(
+        (2 * mean1 * mean2 + c1) * (2 * covariance + c2) / ((mean1**2 + mean2**2 + c1) * (variances + c2))
+    )
 
 
 def euclidean_ssim(predicted: Tensor, target: Tensor) -> Tensor:

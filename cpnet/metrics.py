@@ -28,7 +28,7 @@ class Score:
 
 def score(example: Example, density: Floats, size: tuple[int, int]) -> Score:
     """`density` was predicted from the example's image at `size` (width, height)."""
-    scale = np.array(size, np.float32) / np.array([example.width, example.height], np.float32)
+    scale = np.array([size[0] / example.width, size[1] / example.height], np.float32)
     target = density_map(example.points_xy * scale, *size, Kernel())
     quality = map_quality(density, target) if target.any() else (None, None)
     predicted = float(density.sum(dtype=np.float64))

@@ -14,7 +14,7 @@ def locate_heads(density: NDArray[np.float32]) -> NDArray[np.float64]:
     labels, _ = ndimage.label(peaks, np.ones((3, 3)))
     nearest = ndimage.distance_transform_edt(~peaks, return_distances=False, return_indices=True)
     basins = labels[tuple(nearest)] - 1
-    shares = _apportion(np.bincount(basins.ravel(), density.ravel()), heads)
+    shares = _apportion(np.bincount(basins.ravel(), density.ravel()).astype(np.float64), heads)
     points = []
     for basin, (rows, columns) in ndimage.value_indices(basins).items():
         if shares[basin]:
@@ -27,7 +27,7 @@ def locate_heads(density: NDArray[np.float32]) -> NDArray[np.float64]:
 def _apportion(masses: NDArray[np.floating], heads: int) -> NDArray[np.int64]:
     """Whole shares that add up to `heads`, by largest remainder."""
     quotas = masses * heads / masses.sum()
-    shares = np.floor(quotas).astype(np.int64)
+    shares: NDArray[np.int64] = np.floor(quotas).astype(np.int64)
     shares[np.argsort(shares - quotas)[: heads - shares.sum()]] += 1
     return shares
 

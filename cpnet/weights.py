@@ -81,7 +81,9 @@ def parse_weights(content: bytes, name: str) -> Weights:
         raise UsageError(f"{name} was written by a newer cpnet (weights format {about['format']}); upgrade cpnet")
     if not about["training"].get("steps"):
         raise UsageError(f"{name} has not been trained, so its counts would mean nothing")
-    layers = {key: tuple(value) if isinstance(value, list) else value for key, value in about["architecture"].items()}
+    layers: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in about["architecture"].items()
+    }
     return Weights(name, content, Architecture(**layers), about["max_side"], about["training"])
 
 

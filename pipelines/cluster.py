@@ -96,6 +96,6 @@ def _quieten() -> None:
 def _describe() -> Cluster:
     import ray
 
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cpus = [int(node["CPU"]) for node in nodes if node.get("CPU")]
     return Cluster(max(1, len(cpus)), sum(cpus), int(sum(node.get("GPU", 0) for node in nodes)), min(cpus, default=1))

@@ -55,6 +55,7 @@ def boxed_dataset(items: Sequence[Any], per_task: int = 1) -> "Dataset":
 
 
 def unbox(dataset: "Dataset") -> Iterator[Any]:
+    batch: Any
     for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         yield from map(pickle.loads, batch["box"].to_pylist())
 

@@ -120,17 +120,16 @@ class CountsTable:
         for batch in self.scan(columns, predicate):
             yield from batch.to_pylist()
 
-    def commit(self, rows: list[Row], replacing: str | None) -> None:
+    def commit(self, rows: pa.Table, replacing: str | None) -> None:
         """Atomically delete the rows that match `replacing`, and add `rows`, which must all match it."""
-        data = pa.Table.from_pylist(rows, SCHEMA)
         expected = self._delta.version() + 1
         # With retries, Delta would append on top of a rival's commit, and so count its frames twice.
         once = CommitProperties(max_commit_retries=0)
         try:
             if replacing:
-                write_deltalake(self._delta, data, mode="overwrite", predicate=replacing, commit_properties=once)
+                write_deltalake(self._delta, rows, mode="overwrite", predicate=replacing, commit_properties=once)
             else:
-                write_deltalake(self._delta, data, mode="append", commit_properties=once)
+                write_deltalake(self._delta, rows, mode="append", commit_properties=once)
         except (OSError, DeltaError) as error:
             if isinstance(error, CommitFailedError) and "Failed to commit transaction" in str(error):
                 raise RivalRunError(self.url) from error

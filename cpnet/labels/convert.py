@@ -30,7 +30,9 @@ def make_example(entry: Entry, name: str, read: Callable[[str], bytes], max_side
         roi_xy = upright_points(read_polygon(read(entry.roi)), picture)
         counted = points_xy[shapely.intersects_xy(shapely.Polygon(roi_xy), points_xy)]
         roi_xy = roi_xy * scale
-    heads_xy = np.minimum(counted[inside(counted, picture.width, picture.height)] * scale, np.float32([width, height]))
+    heads_xy = np.minimum(
+        counted[inside(counted, picture.width, picture.height)] * scale, np.array([width, height], np.float32)
+    )
     if (width, height, 1) != (picture.width, picture.height, picture.orientation):
         encoded = io.BytesIO()
         Image.fromarray(picture.pixels).save(encoded, "JPEG", quality=JPEG_QUALITY, subsampling=0)

@@ -32,7 +32,7 @@ def degrade(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 def blank_frame(size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
     """What a covered, dazzled or disconnected camera sends: a flat colour or static."""
-    grey = int(rng.choice([0, 255, rng.integers(256), rng.integers(256)]))
+    grey = int(rng.choice([0, 255, int(rng.integers(256)), int(rng.integers(256))]))
     colour = (grey,) * 3 if rng.random() < 0.8 else tuple(rng.integers(256, size=3).tolist())
     image = Image.new("RGB", size, colour)
     return _with_noise(image, 2 ** rng.uniform(1, 7), rng) if rng.random() < 0.6 else image

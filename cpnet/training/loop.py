@@ -87,7 +87,8 @@ class Trainer:
         steps_per_round = math.ceil(self.recipe.validate_every * len(self.training) / self.recipe.batch_size)
         while self._done() < 1:
             learning_rate = self._learning_rate()
-            loss = self._optimise(*next(batches), learning_rate)
+            pixels, target = next(batches)
+            loss = self._optimise(pixels, target, learning_rate)
             state.step += 1
             # All workers must see one clock, or they would stop at different steps.
             loss, state.elapsed_s = self._mean_over_workers(loss, time.monotonic() - started)

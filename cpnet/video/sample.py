@@ -25,6 +25,7 @@ HOLD = 10 * SECOND
 SEEK_BEYOND = 15 * SECOND
 REORDER_FRAMES = 8
 MAX_BACKLOG_PACKETS = 2000
+UNSPECIFIED_COLORSPACE, RESERVED_COLORSPACE = 2, 3
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class _Player:
         self._decoder.thread_count = 1
         self._packets = _from_key_frame(packets)
         self._read_to = 0
+        self._shown: _Frame | None = None
         # Where stamps give only the decoding order, a key frame may be shown later than it is stamped.
         self._key_margin = REORDER_FRAMES * video.frame_us * (container.format.name in ("avi", *RAW_FORMATS))
         self._restart()
@@ -94,7 +96,7 @@ class _Player:
 
     def _restart(self) -> None:
         self._decoder.flush_buffers()
-        self._shown: _Frame | None = None
+        self._shown = None
         self._ready: deque[_Frame] = deque()
         self._unstamped: deque[tuple[av.VideoFrame, bool]] = deque()
         self._stamps: list[int] = []
@@ -160,6 +162,8 @@ def _from_key_frame(packets: Iterator[Packet]) -> Iterator[Packet]:
 def _picture(frame: av.VideoFrame, pixel_aspect: float, max_side: int) -> Picture:
     shown = (max(1, round(frame.width * pixel_aspect)), frame.height)
     width, height = capped_size(*shown, max_side)
+    if frame.colorspace == RESERVED_COLORSPACE:  # Cheap encoders write it, and FFmpeg refuses to convert it.
+        frame.colorspace = UNSPECIFIED_COLORSPACE
     pixels = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="BICUBIC")
     quarter_turns = round(frame.rotation / 90)
     upright = np.ascontiguousarray(np.rot90(pixels, quarter_turns), np.uint8)

@@ -71,7 +71,7 @@ def count(
     job = Job(tuple(sources), weights.name, side, exact, out, cameras, window, settle_s, recount, timeout_s)
     if dry_run:
         ahead = preview(job)
-        lines = ahead.lines(cameras.display_timezone)
+        lines = list(ahead.lines(cameras.display_timezone))
         print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(lines))
         return
     summary, started_s = Summary(), time.time()

@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
+import pyarrow as pa
+
 from pipelines.count.job import Job
 from pipelines.count.stages import Counted, ItemRows, blank_row
 from pipelines.count.summary import Summary
 from pipelines.count.units import Item, Refusal, Stretch, Unit
-from pipelines.table import CountsTable, Row, path_day, sql_in, sql_literal
+from pipelines.table import SCHEMA, CountsTable, Row, path_day, sql_in, sql_literal
 
 MAX_WAITING_UNITS = 20_000
 Slot = tuple[str, datetime]
@@ -51,7 +53,7 @@ class Committer:
             touched = {row["source"] for row in rows} | earlier.keys()
             replacing = _rows_of(touched, [counted.unit for counted in batch]) if earlier else None
             # The overwrite takes all rows of these sources, so those that stay are written back.
-            self._table.commit([*kept, *rows], replacing)
+            self._table.commit(pa.Table.from_pylist([*kept, *rows], SCHEMA), replacing)
             self.has_committed = True
 
     def _earlier_rows(self, units: list[Unit]) -> dict[str, list[Row]]:

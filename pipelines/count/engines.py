@@ -59,20 +59,21 @@ class RayEngine:
         if cluster.gpus:
             parcels = _parcels(units, UNIT_FRAMES)
             dataset = boxed_dataset(parcels).map(Boxed(partial, decode, self._job))
-            workers, threads, resources = cluster.gpus, None, {"num_gpus": 1, "num_cpus": 0}
+            workers, threads = cluster.gpus, None
         else:
             # Each worker decodes for itself: separate stages would compete for the same cores.
             parcels = _parcels(units, CPU_PARCEL_FRAMES)
             dataset = boxed_dataset(parcels)
             threads = -(-cluster.smallest_node_cpus // CPU_WORKERS_PER_NODE)
-            workers, resources = cluster.cpus // threads, {"num_cpus": threads}
+            workers = cluster.cpus // threads
         # Hidden from Ray, which otherwise warns that a restarted worker might not find it. We hold it to the end.
         arguments = ray.put((self._job, self._weights, threads))
         dataset = dataset.map(
             Boxed,
             fn_constructor_args=(_inference_on_worker, ray.cloudpickle.dumps(arguments)),
             compute=ActorPoolStrategy(size=min(workers, len(parcels)), max_tasks_in_flight_per_actor=2),
-            **resources,
+            num_cpus=threads or 0,
+            num_gpus=min(1, cluster.gpus),
         )
         for counted in unbox(dataset):
             yield from counted

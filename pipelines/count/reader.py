@@ -89,7 +89,7 @@ class Reader:
         return self._spooled[1]
 
 
-class _Source(io.RawIOBase, IO[bytes]):  # type: ignore[misc]
+class _Source(io.RawIOBase, IO[bytes]):
     """A file as it was listed. It remembers a storage failure, which decoders would mistake for damage."""
 
     def __init__(self, file: File, heartbeat: Callable[[], None]) -> None:

@@ -44,10 +44,12 @@ def fit(task: Task, workers: int | None, folder: Path, on_step: Callable[[Step],
         result = _in_background(trainer.fit)
         _relay(news, result, on_step)
         try:
-            return Path(result.result().checkpoint.path)
+            checkpoint = result.result().checkpoint
         except ray.train.TrainingFailedError as error:
             last_line = str(error).strip().splitlines()[-1]
             raise CpnetError(f"training failed, and the same command resumes it: {last_line}") from error
+    assert checkpoint
+    return Path(checkpoint.path)
 
 
 def _size(cluster: Cluster, workers: int | None, batch_size: int) -> tuple[int, int]:

@@ -128,7 +128,10 @@ def test_real_pngs_match_ffmpegs_decoder():
     wrong = []
     for path in paths:
         with av.open(str(path)) as container:
-            rgba = next(container.decode()).to_ndarray(format="rgba") / 255
+            frame = next(container.decode())
+        if frame.height == 1:  # FFmpeg cannot convert an interlaced picture of one row.
+            continue
+        rgba = frame.to_ndarray(format="rgba") / 255
         on_white = 255 * (rgba[..., :3] * rgba[..., 3:] + 1 - rgba[..., 3:])
         if difference(load_picture(path).pixels, on_white) > 2:
             wrong.append(path.name)

@@ -185,3 +185,8 @@ def test_real_clips_match_a_plain_decode_and_are_neither_frozen_nor_blank(name):
     for pixels, expected in zip(found, plain, strict=True):
         assert np.abs(pixels.astype(int) - expected).mean() < 0.5
         assert frame_flags(pixels) == ()
+
+
+def test_a_reserved_colour_space_is_read_as_unspecified(tmp_path):
+    path = write_video(tmp_path / "a.mp4", prepare=lambda stream: setattr(stream.codec_context, "colorspace", 3))
+    assert numbers(path, [3]) == [15]
