@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from cpnet.cameras.config import Camera
 from cpnet.times import Window
 from pipelines import storage
 from pipelines.count.job import Job
@@ -58,7 +59,7 @@ def rows_for(folder: Path, day: date, files: int, frames_per_file: int) -> pa.Ta
         "count": np.random.default_rng(0).uniform(0, 500, len(which)),
     }
     same = {"status": "ok", "model": "model", "unit": 0, "units": 1, "retry": False, "path_day": str(day)}
-    same["settings"] = job_for(folder).settings_hash(listed[0].url, "")
+    same["settings"] = job_for(folder).settings_hash(Camera(), listed[0].url)
     arrays = [columns.get(f.name, pa.repeat(pa.scalar(same.get(f.name), f.type), len(which))) for f in SCHEMA]
     return pa.table(arrays, schema=SCHEMA)
 

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from cpnet.errors import UnreadableError, UsageError, describe
 from cpnet.files import read_bytes
+from cpnet.times import plausible
 
 Pixels = NDArray[np.uint8]
 """(height, width, 3) RGB."""
@@ -149,7 +150,7 @@ def _taken(exif: Image.Exif) -> datetime | None:
         for tag in (ExifTags.Base.DateTimeOriginal, ExifTags.Base.OffsetTimeOriginal)
     )
     try:
-        return datetime.strptime(clock + offset, "%Y:%m:%d %H:%M:%S" + "%z" * bool(offset))
+        return plausible(datetime.strptime(clock + offset, "%Y:%m:%d %H:%M:%S" + "%z" * bool(offset)))
     except ValueError:  # Absent, or zeros from a camera whose clock was never set.
         return None
 

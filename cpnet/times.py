@@ -35,6 +35,11 @@ def parse_moment(text: str, zone: tzinfo) -> datetime:
     raise UsageError(f"{text!r} is not a time such as 2025-01-10, 2025-01-10T08:30+01:00 or 3d (three days ago)")
 
 
+def plausible(stated: datetime) -> datetime | None:
+    """None for the dates that a camera gives when its clock was never set."""
+    return stated if 1970 < stated.year < 2100 else None
+
+
 def day_in_path(path: str) -> date | None:
     """The last year-first date in the path."""
     if found := DATE_IN_PATH.findall(path):

@@ -5,13 +5,17 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from cpnet.errors import UsageError, describe
 from pipelines.environment import ray_address
+from pipelines.reaper import reaping
+
+STDERR = 2
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,14 @@ def ray_cluster() -> Iterator[Cluster]:
     if ray.is_initialized():  # A program that calls us manages its own connection.
         yield _describe()
         return
-    with tempfile.TemporaryDirectory(prefix="cpnet-") as private_home:
+    with ExitStack() as stack:
         try:
             if address := ray_address():
                 _join(address)
             else:
-                _embed(Path(private_home))
+                ray_has_started = stack.enter_context(reaping())
+                _embed(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cpnet-"))))
+                ray_has_started()
             _quieten()
             yield _describe()
         finally:
@@ -45,14 +51,12 @@ def _join(address: str) -> None:
     import ray
 
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        _init(address)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UsageError(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {describe(error)}") from error
 
 
 def _embed(private_home: Path) -> None:
-    import ray
-
     # A Ray head probes three clouds' metadata addresses unless its home holds this file, and it would
     # leave a token there too. So it starts in a private home, and its workers get the real one back.
     (private_home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -61,14 +65,23 @@ def _embed(private_home: Path) -> None:
     for_workers = {"HOME": str(Path.home()), "GLOO_SOCKET_IFNAME": _loopback(), "NCCL_SOCKET_IFNAME": _loopback()}
     for_head = {"HOME": str(private_home), "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or _user_base()}
     with mock.patch.dict(os.environ, for_head):
-        ray.init(
-            "local",
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-            runtime_env={"env_vars": for_workers},
-            _node_ip_address="127.0.0.1",
-        )
+        _init("local", include_dashboard=False, runtime_env={"env_vars": for_workers}, _node_ip_address="127.0.0.1")
+
+
+def _init(address: str, **options: Any) -> None:
+    import ray
+
+    if os.environ.get("CPNET_DEBUG"):
+        ray.init(address, **options)
+        return
+    # Ray's core logs Ray Data's own use of the object store as an error on every run, and then logs being told not to.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    with open(os.devnull, "w") as nowhere, os.fdopen(os.dup(STDERR), "w") as stderr:
+        os.dup2(nowhere.fileno(), STDERR)
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        finally:
+            os.dup2(stderr.fileno(), STDERR)
 
 
 def _loopback() -> str:

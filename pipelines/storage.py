@@ -15,7 +15,9 @@ from cpnet.errors import UsageError
 
 S3_PAGE = 1000
 S3_BLOCK_BYTES = 2**20
-HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir|#recycle|@Recycle|\$RECYCLE\.BIN)/)")
+HIDDEN = re.compile(
+    r"(^|/)(\.|(__MACOSX|@eaDir|#recycle|@Recycle|\$RECYCLE\.BIN|lost\+found|System Volume Information)/)"
+)
 
 
 class File(NamedTuple):
@@ -26,6 +28,13 @@ class File(NamedTuple):
     modified_s: float
     problem: str | None = None
     """Why it cannot be read, where the listing already shows that."""
+    alias: str | None = None
+    """The path by which it was reached, if that led through a link to a folder."""
+
+    @property
+    def path(self) -> str:
+        """What patterns and templates see."""
+        return self.alias or self.url
 
 
 def canonical(url: str) -> str:
@@ -86,7 +95,11 @@ def replacing(url: str) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryDirectory() as folder:
         partial = f"{url}.{os.getpid()}.partial" if is_local(url) else f"{folder}/partial"
         try:
-            with filesystem(partial).open(partial, "wb") as file:
+            opened = filesystem(partial).open(partial, "wb")
+        except OSError as error:
+            raise UsageError(f"cannot write {url}: {error.strerror} ({error.filename})") from error
+        try:
+            with opened as file:
                 yield file
             if is_local(url):
                 os.replace(partial, url)
@@ -112,7 +125,7 @@ def walk(root: str, enter: Callable[[str], bool] | None = None) -> Iterator[File
     if is_local(root):
         if not os.path.lexists(root):
             raise UsageError(f"{root} does not exist")
-        yield from _walk_disk(root, enter, {root}) if os.path.isdir(root) else [_disk_file(root)]
+        yield from _walk_disk(root, root, enter, {root}) if os.path.isdir(root) else [_disk_file(root)]
         return
     try:
         yield from _walk_s3(root, enter)
@@ -139,24 +152,27 @@ def _disk_file(path: str) -> File:
     return File(url, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime, problem)
 
 
-def _walk_disk(folder: str, enter: Callable[[str], bool] | None, followed: set[str]) -> Iterator[File]:
+def _walk_disk(folder: str, walked: str, enter: Callable[[str], bool] | None, followed: set[str]) -> Iterator[File]:
+    """`folder` is the real path of the folder that was reached as `walked`."""
     try:
         with os.scandir(folder) as listing:
-            entries = sorted((entry.path, entry.is_dir(), entry.is_symlink()) for entry in listing)
+            entries = sorted((entry.name, entry.is_dir(), entry.is_symlink()) for entry in listing)
     except OSError as error:
-        yield File(f"{printable(folder)}/", 0, "", 0, f"the folder cannot be listed: {error.strerror}")
+        yield File(f"{printable(walked)}/", 0, "", 0, f"the folder cannot be listed: {error.strerror}")
         return
-    for path, is_folder, is_link in entries:
+    for name, is_folder, is_link in entries:
+        path, alias = f"{folder}/{name}", f"{walked}/{name}"
         if not is_folder:
-            yield _disk_file(path)
+            yield _disk_file(path) if path == alias else _disk_file(path)._replace(alias=printable(alias))
+            continue
+        if enter and not enter(alias):
             continue
         if is_link:
             path = os.path.realpath(path)
             if any(f"{path}/".startswith(f"{known}/") or known.startswith(f"{path}/") for known in followed):
                 continue
             followed.add(path)
-        if enter is None or enter(path):
-            yield from _walk_disk(path, enter, followed)
+        yield from _walk_disk(path, alias, enter, followed)
 
 
 def _walk_s3(root: str, enter: Callable[[str], bool] | None) -> Iterator[File]:

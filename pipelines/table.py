@@ -42,6 +42,7 @@ LEDGER_COLUMNS = {
     "units": pa.int32(),
     "settings": pa.string(),
     "retry": pa.bool_(),
+    "gave_way": pa.bool_(),
     "recording": pa.string(),
     "feed": pa.string(),
     "path_day": pa.string(),
@@ -111,8 +112,11 @@ class CountsTable:
         schema = pa.schema([SCHEMA.field(column) for column in columns])
 
         def batches() -> Iterator[pa.RecordBatch]:
-            for batch in pa.RecordBatchReader.from_stream(self._delta.scan(list(columns), predicate)):
-                yield batch.cast(schema)
+            try:
+                for batch in pa.RecordBatchReader.from_stream(self._delta.scan(list(columns), predicate)):
+                    yield batch.cast(schema)
+            except (OSError, DeltaError, pa.ArrowException) as error:
+                raise CpnetError(f"cannot read {self.url}; the same command resumes: {describe(error)}") from error
 
         return pa.RecordBatchReader.from_batches(schema, batches())
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from cpnet.cameras.config import Camera, Cameras
 from cpnet.cameras.template import Reading
-from cpnet.times import day_in_path, day_span
+from cpnet.times import DATE_IN_PATH, day_in_path, day_span
 
 # Folders that sort one camera's files, and so do not name it.
-SORTING_FOLDER = re.compile(r"[\d\W_T]*|dav|jpg", re.IGNORECASE)
+SORTING_FOLDER = re.compile(r"(?:[\d\W_]|(?<=\d)T(?=\d))*|dav|jpg", re.IGNORECASE)
 CLOCK_EVIDENCE = timedelta(minutes=10)
 
 
@@ -34,6 +34,8 @@ class Origin:
     settings: Camera
     reading: Reading | None
     """What the template read, if one fits."""
+    guessed: bool
+    """The camera is only a folder's name."""
 
     @property
     def zone(self) -> tzinfo:
@@ -69,20 +71,21 @@ class Origin:
         return Start(fitting[0] if fitting else first, told_by, recording, ambiguous=not fitting)
 
 
-def find_origin(cameras: Cameras, url: str, root: str) -> Origin:
-    """`root` is the folder that was asked for: only folders below it can name a camera."""
+def find_origin(cameras: Cameras, path: str, root: str, archive_end: int | None = None) -> Origin:
+    """Only folders below `root` can name a camera. For an archive's member, the archive is `path[:archive_end]`."""
     own_paths = [(name, camera) for name, camera in cameras.named.items() if camera.path is not cameras.default.path]
+    name, settings, reading = None, cameras.default, None
     for owner, camera in [*own_paths, (None, cameras.default)]:
-        if camera.path and (reading := camera.path.read(url)):
-            name = identity = owner or reading.camera
-            if not name:
-                name, identity = _folder_camera(url, root)
-            settings = cameras.named.get(name or "", camera)
-            clock = (camera.path.text, str(settings.timezone))
-            return Origin(name, digest(identity, clock) if name else None, settings, reading)
-    name, folder = _folder_camera(url, root)
-    settings = cameras.named.get(name or "", cameras.default)
-    return Origin(name, digest(folder, str(settings.timezone)) if name else None, settings, None)
+        if camera.path and (reading := camera.path.read(path)):
+            name, settings = owner or reading.camera, camera
+            break
+    identity, guessed = name, not name
+    if guessed:
+        # Two folders may hide two cameras, whatever their names; only a new date does not.
+        name, identity = _folder_camera(path, root, archive_end), DATE_IN_PATH.sub("", path.rpartition("/")[0])
+    clock = settings.path.text if reading and settings.path else None
+    settings = cameras.named.get(name or "", settings)
+    return Origin(name, digest(identity, clock, str(settings.timezone)) if name else None, settings, reading, guessed)
 
 
 def folder_span(cameras: Cameras, folder: str, root: str) -> tuple[datetime, datetime] | None:
@@ -103,15 +106,15 @@ def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:12]
 
 
-def _folder_camera(url: str, root: str) -> tuple[str | None, str | None]:
-    """The nearest folder that is not a date or a number, and that folder's URL."""
-    folder = url.rpartition("/")[0]
+def _folder_camera(path: str, root: str, archive_end: int | None) -> str | None:
+    """The nearest folder that is not a date, a number or an archive."""
+    folder = path.rpartition("/")[0]
     while folder.startswith(f"{root}/"):
         parent, _, name = folder.rpartition("/")
-        if not SORTING_FOLDER.fullmatch(name):
-            return unicodedata.normalize("NFC", name), folder
+        if len(folder) != archive_end and not SORTING_FOLDER.fullmatch(name):
+            return unicodedata.normalize("NFC", name)
         folder = parent
-    return None, None
+    return None
 
 
 def _instants(clock: datetime, zone: tzinfo) -> list[datetime]:

@@ -10,7 +10,7 @@ from cpnet.errors import UsageError
 
 FIELDS = {
     **dict.fromkeys("ymdHMS", r"\d{2}"),
-    "Y": r"\d{4}",
+    "Y": r"(?:19|20)\d{2}",
     "f": r"\d{1,6}",
     "s": r"\d{9,10}",
     "z": r"Z|[+-]\d{2}:?\d{2}",

@@ -1,7 +1,9 @@
 """Opens a recording and puts its compressed frames on one timeline."""
 
 import io
+from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -20,6 +22,7 @@ FORMATS = ("mov", "matroska", "avi", "flv", "asf", "ogg", "mxf", *STREAM_FORMATS
 BACKWARD_JUMP = 2 * SECOND
 FORWARD_JUMP = 24 * 3600 * SECOND
 HOUR = 3600 * SECOND
+AVI_CHUNK_HEADER_BYTES = 8
 REMEDY = "export it again as MP4 with the recorder's own player"
 
 
@@ -59,14 +62,14 @@ def timed_packets(container: InputContainer, frame_us: int, shift: int, start: i
     """The video's packets in decoding order. `start` is about when the first is due, where that is known."""
     name = container.format.name
     clock, latest = start, start or 0
-    for packet in container.demux(container.streams.video[0] if start else video_stream(container)):
-        if not packet.size:
-            continue
-        shown, decoded = _stamps(packet, name)
+    # In mid-file, a stream may not describe its coding again, and so would look unknown.
+    stream = container.streams.video[0] if start else video_stream(container)
+    for packet in _demux(container, stream):
+        shown, decoded = _avi_stamps(packet, stream) if name == "avi" else _stamps(packet, name)
         if shown is None or decoded is None:
             time = latest
         else:
-            if name in STREAM_FORMATS and clock is not None and _clock_was_set(decoded + shift - clock, name):
+            if name in STREAM_FORMATS and clock is not None and _clock_was_set(decoded, decoded + shift - clock, name):
                 shift = latest - shown
             time, clock = shown + shift, decoded + shift
         # Dahua gives every frame a duration of one tick.
@@ -75,18 +78,34 @@ def timed_packets(container: InputContainer, frame_us: int, shift: int, start: i
         yield Packet(time, time + length, shift, packet)
 
 
+def _demux(container: InputContainer, stream: av.VideoStream) -> Iterator["av.Packet[Any]"]:
+    while True:
+        # MPEG-TS says "try again" after each stretch of garbage that it has skipped.
+        with suppress(BlockingIOError):
+            yield from (packet for packet in container.demux(stream) if packet.size)
+            return
+
+
 def _stamps(packet: "av.Packet[Any]", format_name: str) -> tuple[int | None, int | None]:
     """When it is shown and when it is decoded."""
     stamps = [_microseconds(stamp, packet) for stamp in (packet.pts, packet.dts) if stamp is not None]
     if not stamps or format_name in RAW_FORMATS:
         return None, None
-    # AVI stores only the decoding order; its presentation stamps are FFmpeg's guesses.
-    return stamps[-1 if format_name == "avi" else 0], stamps[-1]
+    return stamps[0], stamps[-1]
 
 
-def _clock_was_set(jump: int, format_name: str) -> bool:
+def _avi_stamps(packet: "av.Packet[Any]", stream: av.VideoStream) -> tuple[int, int]:
+    """AVI has only a decoding order. FFmpeg counts frames to find it and miscounts after damage; the index does not."""
+    index, chunk = stream.index_entries, (packet.pos or 0) - AVI_CHUNK_HEADER_BYTES
+    place = bisect_left(index, chunk, key=lambda entry: entry.pos)
+    indexed = place < len(index) and index[place].pos == chunk
+    stamp = _microseconds(index[place].timestamp if indexed else packet.dts or 0, packet)
+    return stamp, stamp
+
+
+def _clock_was_set(stamp: int, jump: int, format_name: str) -> bool:
     """Any other jump forward is a pause in the recording. Dahua stamps local time, which summer time moves."""
-    summer_time = format_name == "dhav" and abs(jump - HOUR) < BACKWARD_JUMP
+    summer_time = format_name == "dhav" and abs(jump - HOUR) < BACKWARD_JUMP and stamp % HOUR < BACKWARD_JUMP
     return summer_time or not -BACKWARD_JUMP < jump < FORWARD_JUMP
 
 

@@ -12,6 +12,7 @@ import av
 from av.container import InputContainer
 
 from cpnet.errors import UnreadableError
+from cpnet.times import plausible
 from cpnet.video import SECOND
 from cpnet.video.packets import (
     HOUR,
@@ -45,6 +46,7 @@ class Entry:
 class Video:
     duration: int
     frame_us: int
+    size: int
     shift: int
     """Added to the file's stamps, it puts the first frame at zero."""
     started: datetime | None
@@ -79,7 +81,7 @@ def probe(file: IO[bytes]) -> Video:
         raise UnreadableError(f"it runs for over the limit of {MAX_DAYS} days; split it, or mend its timestamps")
     damage = f"the video is cut short after {scan.end / SECOND:.1f} s; copy or export it again" if cut_short else None
     entries = tuple(scan.entries) if name in STREAM_FORMATS else ()
-    return Video(scan.end, frame_us, shift, started, damage, assumed, entries)
+    return Video(scan.end, frame_us, file.seek(0, io.SEEK_END), shift, started, damage, assumed, entries)
 
 
 class _Scan:
@@ -127,9 +129,7 @@ def _started(container: InputContainer, first_stamp: int) -> datetime | None:
     if container.format.name == "dhav":
         return datetime.fromtimestamp(first_stamp // SECOND, UTC).replace(tzinfo=None)
     with suppress(ValueError):
-        stated = datetime.fromisoformat(container.metadata.get("creation_time", ""))
-        if stated.year > 1970:  # Earlier is a clock that was never set.
-            return stated if stated.tzinfo else stated.replace(tzinfo=UTC)
+        return plausible(datetime.fromisoformat(container.metadata.get("creation_time", "")))
     return None
 
 

@@ -22,9 +22,12 @@ from cpnet.video.probe import Video
 TOLERANCE = 1000
 # A frame stands for a moment no further from it than this. Beyond lies a pause in the recording.
 HOLD = 10 * SECOND
+STALE = 2 * SECOND
 SEEK_BEYOND = 15 * SECOND
 REORDER_FRAMES = 8
 MAX_BACKLOG_PACKETS = 2000
+# A gap is damage if it holds at least this share of the bytes that so much time takes on average.
+HOLE_SHARE = 0.5
 UNSPECIFIED_COLORSPACE, RESERVED_COLORSPACE = 2, 3
 
 
@@ -33,8 +36,7 @@ class Sample:
     time: int
     picture: Picture | None
     """None where the recording has data that cannot be decoded."""
-    damaged: bool
-    """The decoder had to paint over missing data."""
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,12 @@ def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int) -
         try:
             for time in times:
                 frame = player.frame_at(time + TOLERANCE)
-                if frame and abs(time - frame.time) <= hold:
-                    stale = player.lost_data and abs(time - frame.time) > SECOND + video.frame_us
-                    yield Sample(time, _picture(frame.data, aspect, max_side), frame.damaged or stale)
-                elif player.lost_data or not frame:
-                    yield Sample(time, None, True)
+                if not frame or player.lacks(frame, time):
+                    yield Sample(time, None)
+                elif (age := abs(time - frame.time)) <= hold:
+                    doubts = {"damaged": frame.damaged, "stale": age > STALE + video.frame_us}
+                    doubts["assumed_frame_rate"] = video.rate_is_assumed
+                    yield Sample(time, _picture(frame.data, aspect, max_side), tuple(filter(doubts.get, doubts)))
         except av.FFmpegError as error:
             raise UnreadableError(f"the video is damaged ({error.strerror}); {REMEDY}") from error
 
@@ -78,6 +81,8 @@ class _Player:
         self._decoder.thread_count = 1
         self._packets = _from_key_frame(packets)
         self._read_to = 0
+        self._next_byte = self._next_time = 0
+        self._holes: list[tuple[int, int]] = []
         self._shown: _Frame | None = None
         # Where stamps give only the decoding order, a key frame may be shown later than it is stamped.
         self._key_margin = REORDER_FRAMES * video.frame_us * (container.format.name in ("avi", *RAW_FORMATS))
@@ -94,13 +99,22 @@ class _Player:
                 return self._shown or (self._ready[0] if self._ready else None)
             self._advance(time)
 
+    def lacks(self, frame: _Frame, time: int) -> bool:
+        """Whether the recording has data for `time` that gave no frame, so that `frame` shows another moment."""
+        if frame.time > time + TOLERANCE:  # Excusable only where a recording starts between two key frames.
+            return frame.time > HOLD
+        slack = SECOND + self._key_margin
+        undecoded = any(frame.time + slack < due <= time for due in self._read_times)
+        return undecoded or any(start < time < end for start, end in self._holes)
+
     def _restart(self) -> None:
         self._decoder.flush_buffers()
         self._shown = None
         self._ready: deque[_Frame] = deque()
         self._unstamped: deque[tuple[av.VideoFrame, bool]] = deque()
         self._stamps: list[int] = []
-        self._ended = self.lost_data = False
+        self._read_times: deque[int] = deque(maxlen=MAX_BACKLOG_PACKETS * 8)
+        self._ended = self._lost_data = False
 
     def _seek(self, time: int) -> None:
         margin = SECOND
@@ -112,17 +126,20 @@ class _Player:
                 break
             margin *= 8  # Some indexes land after the target.
         self._packets = chain([first] if first else [], packets)
+        self._next_byte = self._next_time = 0
         self._restart()
 
     def _advance(self, time: int) -> None:
         """Read to just past `time`, and decode from the last key frame before it."""
         backlog: list[Packet] = []
         for packet in self._packets:
+            self._note_hole(packet)
             self._read_to = packet.time
             if packet.data.is_keyframe and packet.time <= time - self._key_margin:
                 backlog.clear()
                 self._restart()
             backlog.append(packet)
+            self._read_times.append(packet.time)
             if packet.time > time or len(backlog) >= MAX_BACKLOG_PACKETS:
                 break
         else:
@@ -132,17 +149,25 @@ class _Player:
         if self._ended:
             self._decode(None, time)
 
+    def _note_hole(self, packet: Packet) -> None:
+        """FFmpeg skips unreadable bytes in silence. A pause in the recording skips time, but no bytes."""
+        byte, gap = packet.data.pos or self._next_byte, packet.time - self._next_time
+        usual_bytes = self._video.size * gap / max(1, self._video.duration)
+        if self._next_byte and gap > SECOND and byte - self._next_byte > HOLE_SHARE * usual_bytes:
+            self._holes.append((self._next_time, packet.time))
+        self._next_byte, self._next_time = byte and byte + packet.data.size, max(self._next_time, packet.end)
+
     def _decode(self, packet: Packet | None, time: int) -> None:
         if packet:
             packet.data.pts, packet.data.dts = packet.time, None
-            self.lost_data |= packet.data.is_corrupt
+            self._lost_data |= packet.data.is_corrupt or any(packet.time == end for _, end in self._holes)
         try:
             frames = self._decoder.decode(packet.data if packet else None)
         except av.FFmpegError:
-            frames, self.lost_data = [], True
+            frames, self._lost_data = [], True
         for frame in frames:
-            self.lost_data = frame.is_corrupt or (self.lost_data and not frame.key_frame)
-            self._unstamped.append((frame, self.lost_data))
+            self._lost_data = frame.is_corrupt or (self._lost_data and not frame.key_frame)
+            self._unstamped.append((frame, self._lost_data))
             heapq.heappush(self._stamps, self._read_to if frame.pts is None else frame.pts)
         # Frames leave a decoder in the right order even when their stamps are shuffled, so sort the stamps.
         while len(self._unstamped) > (REORDER_FRAMES if packet else 0):

@@ -46,7 +46,8 @@ def run_job(command: Callable[..., None], **context_settings: Any) -> None:
 def _run(application: typer.Typer, arguments: Sequence[str]) -> int:
     """The exit status. A failure is one line; CPNET_DEBUG=1 shows its traceback."""
     # A scheduler stops a job with SIGTERM; treat it as Ctrl-C, which saves what is done.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         status = int(application(list(arguments), standalone_mode=False) or 0)
         if status == INTERRUPTED:

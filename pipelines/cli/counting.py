@@ -59,8 +59,8 @@ def count(
     from pipelines.count.summary import Summary
     from pipelines.progress import say
 
-    if out is None and context.obj == "nightly":
-        raise UsageError("the nightly job needs --out DIR, the folder of its results")
+    if out == "" or (out is None and context.obj == "nightly"):
+        raise UsageError("give the folder for the results as --out DIR")
     cameras = _read_cameras(cameras_file, every)
     window = Window.parse(since, until, cameras.display_timezone)
     settle_s, commit_s, timeout_s = (parse_duration(d).total_seconds() for d in (settle, commit_every, decode_timeout))

@@ -14,6 +14,7 @@ from pipelines.count.units import Item, Refusal, Stretch, Unit
 from pipelines.table import SCHEMA, CountsTable, Row, path_day, sql_in, sql_literal
 
 MAX_WAITING_UNITS = 20_000
+CHANNEL_SKEW_S = 2
 Slot = tuple[str, datetime]
 
 
@@ -27,7 +28,7 @@ class Committer:
         self._every_s = every_s if table else 0.0
         self._waiting: list[Counted] = []
         self._due = time.monotonic() + self._every_s
-        self._taken: dict[Slot, str] = {}
+        self._taken: dict[Slot, Row] = {}
         self.has_committed = False
 
     def add(self, counted: Counted) -> None:
@@ -70,7 +71,7 @@ class Committer:
             earlier[row["source"]].append(row)
         return dict(earlier)
 
-    def _taken_slots(self, table: CountsTable, batch: list[Counted]) -> dict[Slot, str]:
+    def _taken_slots(self, table: CountsTable, batch: list[Counted]) -> dict[Slot, Row]:
         timed = [row for counted in batch for item in counted.items for row in item.rows if row["feed"]]
         if not timed:
             return {}
@@ -81,33 +82,45 @@ class Committer:
         for times in spans.values():
             period = f"timestamp >= {sql_literal(min(times))} AND timestamp <= {sql_literal(max(times))}"
             predicate = f"status = 'ok' AND {period} AND {sql_in('feed', {row['feed'] for row in timed})}"
-            for row in table.rows(predicate, ["feed", "timestamp", "source"]):
-                taken[row["feed"], row["timestamp"]] = row["source"]
+            for row in table.rows(predicate, ["feed", "timestamp", "source", "recording", "offset_s", "frame_hash"]):
+                taken[row["feed"], row["timestamp"]] = row
         return taken
 
     def _settle(self, counted: Counted, earlier: dict[str, list[Row]]) -> list[Row]:
         """The unit's rows. The rows that they replace are taken out of `earlier`."""
-        unit, rows = counted.unit, []
-        retry = any(result.passing_failure for result in counted.items)
+        unit, rows, gave_way = counted.unit, [], False
+        if self._table and unit.pending.file.url.endswith("/"):
+            return []  # An unlistable folder is in every summary; a row for it would outlast its cause.
         for item, result in zip(unit.items, counted.items, strict=True):
             before = earlier.get(item.source, [])
-            replaced = [_replaces(unit, item, result, row) for row in before]
-            if any(gone and _outranks(row, unit, item, result) for gone, row in zip(replaced, before, strict=True)):
+            recordings = _replaced_recordings(unit, result, before)
+            replaced = [row for row in before if _replaces(unit, item, recordings, row)]
+            if any(_outranks(row, unit, item, result) for row in replaced):
                 continue
-            before[:] = [row for gone, row in zip(replaced, before, strict=True) if not gone]
-            own = [row for row in result.rows if self._claim(row)]
+            before[:] = [row for row in before if not _replaces(unit, item, recordings, row)]
+            for row in replaced:
+                if self._taken.get(slot := (row["feed"], row["timestamp"]), {}).get("source") == item.source:
+                    del self._taken[slot]
+            own = [row for row in result.rows if self._claim(row, item.origin.guessed, recordings)]
+            gave_way |= len(own) < len(result.rows)
             rows += own or [self._empty_row(unit, item, result)]
         if unit.all_sources is not None and rows:
             _drop_vanished_members(unit, unit.all_sources, earlier)
-        return [row | {"retry": retry} for row in rows]
+        retry = unit.provisional or any(result.passing_failure for result in counted.items)
+        return [row | {"retry": retry, "gave_way": gave_way} for row in rows]
 
-    def _claim(self, row: Row) -> bool:
-        """The first file to count a camera's slot keeps it."""
+    def _claim(self, row: Row, camera_is_guessed: bool, replaced_recordings: set[str | None]) -> bool:
+        """The first recording to count a camera's slot keeps it."""
         if row["status"] != "ok":
             return True
-        if row["feed"] and self._taken.setdefault((row["feed"], row["timestamp"]), row["source"]) != row["source"]:
-            self._summary.overlapping_frames += 1
-            return False
+        if row["feed"]:
+            slot = (row["feed"], row["timestamp"])
+            holder = self._taken.get(slot)
+            if not holder or (holder["source"] == row["source"] and holder["recording"] in replaced_recordings):
+                self._taken[slot] = row
+            elif not (camera_is_guessed and _are_two_channels(holder, row)):
+                self._summary.overlapping_frames += 1
+                return False
         self._summary.frames += 1
         self._summary.flagged.update(row["flags"])
         return True
@@ -122,12 +135,24 @@ class Committer:
         return blank_row(self._job, unit, item, item.start, offset) | {"timestamp": None, "error": cause}
 
 
-def _replaces(unit: Unit, item: Item, result: ItemRows, earlier: Row) -> bool:
-    start = result.start
-    same_bytes = earlier["version"] == unit.pending.file.version
+def _are_two_channels(first: Row, second: Row) -> bool:
+    """Files that start together and show different pictures are not exports of one recording."""
+    start_together = abs(first["offset_s"] - second["offset_s"]) <= CHANNEL_SKEW_S
+    return bool(start_together and first["frame_hash"] != second["frame_hash"] and first["source"] != second["source"])
+
+
+def _replaced_recordings(unit: Unit, result: ItemRows, earlier: list[Row]) -> set[str | None]:
+    """Which of a source's recordings the file is a new state of. The others only had its name."""
+    start, version = result.start, unit.pending.file.version
+    recordings = {row["recording"] for row in earlier if row["version"] != version}
     timed_by_name = start.told_by == "path" and not start.recording
-    if not (same_bytes or timed_by_name or earlier["recording"] in (None, start.recording)):
-        return False  # The name was reused for another recording.
+    lost_its_time = not start.utc and len(recordings) == 1 and any(row["status"] == "ok" for row in result.rows)
+    return {None, start.recording} | (recordings if timed_by_name or lost_its_time else set())
+
+
+def _replaces(unit: Unit, item: Item, recordings: set[str | None], earlier: Row) -> bool:
+    if earlier["version"] != unit.pending.file.version and earlier["recording"] not in recordings:
+        return False
     if isinstance(item, Stretch) and earlier["offset_s"] is not None:
         return bool(item.from_s <= earlier["offset_s"] < item.to_s)
     return True

@@ -52,7 +52,6 @@ class RayEngine:
         self._job, self._weights, self._cluster = job, weights, cluster
 
     def run(self, units: Sequence[Unit]) -> Iterator[Counted]:
-        import ray
         from ray.data import ActorPoolStrategy
 
         cluster = self._cluster
@@ -66,23 +65,15 @@ class RayEngine:
             dataset = boxed_dataset(parcels)
             threads = -(-cluster.smallest_node_cpus // CPU_WORKERS_PER_NODE)
             workers = cluster.cpus // threads
-        # Hidden from Ray, which otherwise warns that a restarted worker might not find it. We hold it to the end.
-        arguments = ray.put((self._job, self._weights, threads))
         dataset = dataset.map(
             Boxed,
-            fn_constructor_args=(_inference_on_worker, ray.cloudpickle.dumps(arguments)),
+            fn_constructor_args=(Inference, self._job, self._weights, threads),
             compute=ActorPoolStrategy(size=min(workers, len(parcels)), max_tasks_in_flight_per_actor=2),
             num_cpus=threads or 0,
             num_gpus=min(1, cluster.gpus),
         )
         for counted in unbox(dataset):
             yield from counted
-
-
-def _inference_on_worker(arguments: bytes) -> Inference:
-    import ray
-
-    return Inference(*ray.get(ray.cloudpickle.loads(arguments)))
 
 
 def _parcels(units: Sequence[Unit], frames: int) -> list[list[Unit]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from cpnet.cameras.config import Camera, Cameras
-from cpnet.cameras.origin import digest, find_origin
+from cpnet.cameras.origin import digest
 from cpnet.times import Window
 from pipelines.count.kinds import Kind, kind_of
 
@@ -23,9 +23,8 @@ class Job:
     recount: bool = False
     decode_timeout_s: float = 60.0
 
-    def settings_hash(self, url: str, root: str) -> str:
+    def settings_hash(self, camera: Camera, url: str) -> str:
         """Changes with anything but the model that would change this file's rows."""
-        camera = find_origin(self.cameras, url, root).settings if self.cameras.named else self.cameras.default
         return self._hashes[camera, kind_of(url) is Kind.STILL]
 
     @cached_property

@@ -1,5 +1,6 @@
 """Decides from the listing and the ledger alone, without opening a file, which files need work."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from cpnet.cameras.origin import folder_span
+from cpnet.cameras.origin import find_origin, folder_span
 from cpnet.errors import UsageError
 from pipelines import storage
 from pipelines.count.job import Job
@@ -29,38 +30,41 @@ LISTING = pa.schema(
         "version": pa.string(),
         "modified_s": pa.float64(),
         "problem": pa.string(),
+        "alias": pa.string(),
         "root": pa.string(),
         "settings": pa.string(),
         "day": pa.string(),
     }
 )
-LEDGER = ("file", "version", "unit", "units", "settings", "retry", "model", "status")
+LEDGER = ("file", "version", "unit", "units", "settings", "retry", "gave_way", "model", "status")
 
 # A unit's rows are committed together, so any one of them vouches for it.
 UNITS_QUERY = """
 CREATE TABLE units AS
-SELECT file, ledger.settings, unit, max(units) AS units,
+SELECT file, ledger.settings, unit, units,
        ledger.version = listing.version AND NOT bool_or(retry) AS sound,
        ledger.settings = listing.settings AS same_settings,
        bool_and(model = $model) AS same_model,
+       NOT bool_or(gave_way OR status = 'failed') AS whole,
        bool_or(status = 'failed') AS failed
 FROM ledger JOIN listing ON file = url
-GROUP BY file, ledger.version, ledger.settings, unit, listing.version, listing.settings
+GROUP BY file, ledger.version, ledger.settings, unit, units, listing.version, listing.settings
 """
 FINISHED_QUERY = """
 CREATE TABLE finished AS
 SELECT file, NOT bool_or(current) AS outdated, bool_or(failed) AS failed FROM (
-    SELECT file, bool_and(same_settings AND same_model) AS current, bool_or(failed) AS failed
-    FROM units WHERE sound GROUP BY file, settings HAVING count(*) = max(units)
-) WHERE NOT $recount OR (current AND NOT failed) GROUP BY file
+    SELECT file, bool_and(same_settings AND same_model) AS current, bool_and(whole) AS whole,
+           bool_or(failed) AS failed
+    FROM units WHERE sound GROUP BY file, settings, units HAVING count(*) = units
+) WHERE NOT $recount OR (current AND whole) GROUP BY file
 """
 PENDING_QUERY = """
 CREATE TABLE pending AS
-SELECT url, size, version, modified_s, problem, root, settings, coalesce(done, []), begun.file IS NOT NULL
+SELECT url, size, version, modified_s, problem, alias, root, settings, coalesce(done, []), begun.file IS NOT NULL
 FROM listing ANTI JOIN finished ON url = finished.file
 LEFT JOIN (
-    SELECT file, list(unit) FILTER (
-        WHERE sound AND same_settings AND (NOT $recount OR (same_model AND NOT failed))
+    SELECT file, list([unit, units]) FILTER (
+        WHERE sound AND same_settings AND (NOT $recount OR (same_model AND whole))
     ) AS done
     FROM units ANTI JOIN finished USING (file) GROUP BY file
 ) AS begun ON url = begun.file
@@ -72,7 +76,8 @@ class Pending:
     file: File
     root: str
     settings: str
-    done_units: frozenset[int]
+    done_units: frozenset[tuple[int, ...]]
+    """Each as its number and the total."""
     has_rows: bool
     """The table has rows of it already."""
 
@@ -123,29 +128,48 @@ def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
         summary.pruned_folders += pruned
         return pruned
 
+    footage, unseen = 0, set(job.cameras.named)
     for source in job.sources:
-        footage, pruned_before = 0, summary.pruned_folders
+        before = footage + summary.pruned_folders
         for file, root in find_files(source, prune if job.window else None):
             if own_table and file.url.startswith(own_table):
                 continue
-            # A path that could not be examined may be a folder of footage.
-            label = None if file.problem and not file.size else litter_label(file.url.removeprefix(root))
-            if label:
+            if label := _litter(file, root):
                 summary.files += 1
                 summary.passed_over[label] += 1
                 continue
             footage += 1
+            camera = job.cameras.default
+            if job.cameras.named:
+                origin = find_origin(job.cameras, file.path, root)
+                camera = origin.settings
+                unseen.discard(origin.camera or "")
             if abs(time.time() - file.modified_s) < job.settle_s:
                 summary.files += 1
                 summary.deferred += 1
                 continue
-            yield (*file, root, job.settings_hash(file.url, root), path_day(file.url))
-        if not footage and summary.pruned_folders == pruned_before:
-            raise UsageError(f"nothing to count in {source}: it holds no pictures, videos or archives")
+            yield (*file, root, job.settings_hash(camera, file.url), path_day(file.url))
+        # A shell's `photos/*` brings litter along. An empty folder, though, may be a disk that is not mounted.
+        if footage + summary.pruned_folders == before and not os.path.isfile(source):
+            raise _nothing_in(source)
+    if not footage + summary.pruned_folders:
+        raise _nothing_in(", ".join(job.sources))
+    summary.cameras_without_files = sorted(unseen)
+
+
+def _litter(file: File, root: str) -> str | None:
+    below = file.path.removeprefix(root)
+    # A path that could not be examined may be a folder of footage.
+    unexamined = file.problem and not file.size and not storage.is_hidden(below)
+    return None if unexamined else litter_label(below)
+
+
+def _nothing_in(source: str) -> UsageError:
+    return UsageError(f"nothing to count in {source}: it holds no pictures, videos or archives")
 
 
 def _pending(database: duckdb.DuckDBPyConnection) -> Iterator[Pending]:
     database.execute("SELECT * FROM pending ORDER BY url")
     while rows := database.fetchmany(1000):
         for *file, root, settings, done, has_rows in rows:
-            yield Pending(File(*file), root, settings, frozenset(done), has_rows)
+            yield Pending(File(*file), root, settings, frozenset(map(tuple, done)), has_rows)

@@ -19,7 +19,7 @@ from pipelines.count.plan import Plan, plan
 from pipelines.count.split import split
 from pipelines.count.stages import Counted
 from pipelines.count.summary import NO_FOOTAGE, Summary
-from pipelines.count.units import Unit
+from pipelines.count.units import Unit, item_frames
 from pipelines.environment import ray_address
 from pipelines.parallel import map_in_threads, map_on_ray
 from pipelines.progress import Update, progress
@@ -118,7 +118,9 @@ class _Tally:
         unit, summary = counted.unit, self._summary
         if any(item.passing_failure for item in counted.items) and not unit.pending.file.problem:
             self._check_storage(unit.pending.root)
-        for item in counted.items:
+        for planned, item in zip(unit.items, counted.items, strict=True):
+            if all(row["status"] == "ok" for row in item.rows):
+                summary.paused_slots += item_frames(planned) - len(item.rows)
             self._zone_assumed |= item.start.zone_assumed
             for row in item.rows:
                 self._statuses.add(row["status"])

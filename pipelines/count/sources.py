@@ -47,7 +47,7 @@ def _from_url(url: str, prune: Prune | None) -> Iterator[Found]:
     matcher = _compile(pattern) if pattern else None
     matched = False
     for file in storage.walk(root, enter if prune or fixed_depth else None):
-        if not matcher or matcher.match(file.url):
+        if not matcher or matcher.match(file.path) or file.url.endswith("/"):  # Or an unlistable folder.
             matched = True
             yield Found(file, root if file.url != root else root.rpartition("/")[0])
     if pattern and not matched and not prune:
@@ -82,7 +82,8 @@ def _from_list(url: str, prune: Prune | None) -> Iterator[Found]:
         absolute = "://" in entry or os.path.isabs(os.path.expanduser(entry))
         entry = storage.canonical(entry if absolute else f"{folder}/{entry.removeprefix('./')}")
         try:
-            yield from _from_url(entry, prune)
+            for found in _from_url(entry, prune):
+                yield found._replace(root=folder) if entry.startswith(f"{folder}/") else found
             any_exists = True
         except UsageError:
             missing.append((number, entry))

@@ -49,9 +49,15 @@ def split(job: Job, pending: Pending) -> Split:
     groups = list(packed(items, item_frames, UNIT_FRAMES))
     whole_archive = kind_of(url) is Kind.ARCHIVE and not any(item.source == url for item in items)
     sources = frozenset(item.source for item in items) if whole_archive and pending.has_rows else None
-    units = [Unit(pending, n, len(groups), tuple(group), None if n else sources) for n, group in enumerate(groups)]
-    refused = all(isinstance(item, Refusal) for item in items)
-    result.units = [unit for unit in units if refused or unit.number not in pending.done_units]
+    # A member that could not be measured shifts the numbers of the units after it.
+    provisional = any(isinstance(item, Refusal) and item.passing for item in items)
+    for number, group in enumerate(groups):
+        # An archive's first unit also clears the rows about the archive as a whole.
+        redo = provisional or (number == 0 and kind_of(url) is Kind.ARCHIVE)
+        if redo or (number, len(groups)) not in pending.done_units:
+            result.units.append(
+                Unit(pending, number, len(groups), tuple(group), provisional, None if number else sources)
+            )
     return result
 
 
@@ -75,7 +81,8 @@ class _Splitter:
         self._job, self._result, self._file = job, result, result.pending.file
 
     def items(self, source: str, member: Member | None) -> list[Item]:
-        origin = find_origin(self._job.cameras, source, self._result.pending.root)
+        path = self._file.path + source.removeprefix(self._file.url)
+        origin = find_origin(self._job.cameras, path, self._result.pending.root, len(self._file.path))
         kind = kind_of(source)
         if self._file.problem:
             return [Refusal(source, origin, self._file.problem, passing=True)]
@@ -143,7 +150,7 @@ class _Splitter:
 
     def _check_in_window(self, start: datetime | None, end: datetime | None, origin: Origin | None = None) -> None:
         """Without a time, a date in the path decides. Without that either, the file is counted."""
-        if not start and origin and (day := day_in_path(self._file.url.removeprefix(self._result.pending.root))):
+        if not start and origin and (day := day_in_path(self._file.path.removeprefix(self._result.pending.root))):
             start, end = day_span(day, origin.zone)
         if start and self._job.window.excludes(start, end):
             raise _PassOver(OUTSIDE_WINDOW)

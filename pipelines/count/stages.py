@@ -69,6 +69,7 @@ def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None
         "units": unit.total,
         "settings": unit.pending.settings,
         "retry": False,
+        "gave_way": False,
         "recording": start.recording,
         # Two recordings from the hour that came twice must not be taken for copies of each other.
         "feed": item.origin.feed if isinstance(item, Stretch) and start.utc and not start.ambiguous else None,
@@ -106,7 +107,7 @@ def _decode_stretch(job: Job, unit: Unit, stretch: Stretch, waiting: list[tuple[
     for found in decoder().ask(job.decode_timeout_s, "frames", unit.pending.file, *request) if stretch.slots else ():
         row = blank_row(job, unit, stretch, stretch.start, found.time)
         if found.picture:
-            row["flags"] += ["damaged"] * found.damaged + ["assumed_frame_rate"] * stretch.video.rate_is_assumed
+            row["flags"] += found.flags
             waiting.append((row, found.picture))
         else:
             row.update(status="failed", error="the video's data for this moment cannot be decoded")

@@ -30,6 +30,8 @@ class Summary:
     overlapping_frames: int = 0
     unmatched: int = 0
     zone_assumed: int = 0
+    paused_slots: int = 0
+    cameras_without_files: list[str] = field(default_factory=list)
 
     def note_failure(self, source: str, cause: str) -> None:
         if len(self.failures) < EXAMPLES:
@@ -57,7 +59,10 @@ class Summary:
                 yield f"{title}: {', '.join(f'{number:,} {label}' for label, number in tally.most_common())}"
         for source, cause in self.failures:
             yield f"Failed: {source}: {cause}"
+        if self.cameras_without_files:
+            yield f"Notice: the cameras file names cameras without files: {', '.join(self.cameras_without_files)}"
         for number, notice in (
+            (self.paused_slots, "sampling slots fall in pauses of their recordings, and have no row."),
             (self.pruned_folders, "dated folders lie outside --since and --until and were not listed."),
             (self.outdated, "files were counted with another model or other settings; --recount counts them again."),
             (self.failed_earlier, "unchanged files had failures in an earlier run; --recount tries them again."),

@@ -53,7 +53,9 @@ class Unit:
     number: int
     total: int
     items: tuple[Item, ...]
-    all_sources: frozenset[str] | None = None
+    provisional: bool
+    """Its rows are kept, but the next run repeats it."""
+    all_sources: frozenset[str] | None
     """On the first unit of an archive that is being replaced: every source that it now holds."""
 
     @property

@@ -58,7 +58,7 @@ def test_every_format_gives_the_frame_on_screen_from_any_starting_point(tmp_path
     assert (video.damage, video.rate_is_assumed) == (None, False)
     for seconds in (np.arange(0, 70, 0.2), [0, 10, 20, 30, 69.9], [45.1, 47.8, 48, 66], [2.9, 65.8]):
         assert numbers(path, seconds) == [int(second * 5 + 1e-6) for second in seconds]
-        assert not any(found.damaged for found in samples(path, seconds))
+        assert not any(found.flags for found in samples(path, seconds))
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
@@ -146,7 +146,7 @@ def test_frames_decoded_from_damaged_data_are_marked(tmp_path):
     content = (tmp_path / "a.ts").read_bytes()
     middle = len(content) // 188 * 16 // 30 * 188
     (tmp_path / "a.ts").write_bytes(content[:middle] + content[middle + 188 * 5 :])
-    assert [found.damaged for found in samples(tmp_path / "a.ts", [5, 17.5, 28])] == [False, True, False]
+    assert [found.flags for found in samples(tmp_path / "a.ts", [5, 17.5, 28])] == [(), ("damaged",), ()]
 
 
 def test_the_start_time_comes_from_the_container(tmp_path):
@@ -190,3 +190,27 @@ def test_real_clips_match_a_plain_decode_and_are_neither_frozen_nor_blank(name):
 def test_a_reserved_colour_space_is_read_as_unspecified(tmp_path):
     path = write_video(tmp_path / "a.mp4", prepare=lambda stream: setattr(stream.codec_context, "colorspace", 3))
     assert numbers(path, [3]) == [15]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.mpg", "a.dav"])
+@pytest.mark.parametrize("until", [0.45, 0.6])
+@pytest.mark.parametrize("every", [1, 20])
+def test_a_hole_in_the_file_fails_its_slots_and_shifts_no_other(tmp_path, name, until, every):
+    def busy_frame(number):
+        pixels = numbered_frame(number)
+        pixels[32:] = np.random.default_rng(number).integers(0, 255, pixels[32:].shape)
+        return pixels
+
+    # MPEG-PS stamps one frame per 2 KB packet, so it needs frames as large as real ones.
+    large = {"draw": busy_frame, "options": {"qmax": "2", "qmin": "1"}} if name == "a.mpg" else {}
+    WRITERS[name](tmp_path / name, 200, **large)
+    content = bytearray((tmp_path / name).read_bytes())
+    start, end = int(len(content) * 0.3), int(len(content) * until)
+    content[start:end] = bytes(end - start)
+    (tmp_path / name).write_bytes(content)
+    found = samples(tmp_path / name, range(0, 200, every))
+    assert [s.time // SECOND for s in found] == list(range(0, 200, every))
+    assert any(s.picture is None for s in found)
+    trusted = [s for s in found if s.picture and not s.flags]
+    assert len(trusted) > 0.4 * len(found)
+    assert all(abs(frame_number(s.picture.pixels) - 5 * s.time / SECOND) <= 10 for s in trusted)

@@ -25,6 +25,8 @@ MISTAKES = {
     "count in --since 2025-02-01 --until 2025-01-01": "is not before",
     "count in --cameras nope.yaml": "does not exist",
     "count in --out notes.txt": "cannot keep results",
+    "count in --out=": "--out DIR",
+    "count in empty": "nothing to count",
     "count in --modle x": "No such option",
     "count": "Missing argument",
     "cuont": "No such command",

@@ -14,6 +14,7 @@ import pytest
 from pipelines.table import CountsTable
 from tests.support.footage import crowd_frames, write_photo, write_video
 from tests.support.processes import alive, family, started, wait_until
+from tests.support.s3 import SEAWEEDFS
 
 SETTINGS = ("--exact", "--every", "1s")
 
@@ -58,7 +59,7 @@ class Night:
     @contextmanager
     def running(self, engine, log="log"):
         command = ["cpnet", "count", self.source, *SETTINGS, "--model", self.model, "--out", self.count.out]
-        with started([*command, "--engine", engine, "--commit-every", "0s"], self.folder / log) as process:
+        with started([*command, "--engine", engine, "--commit-every", "0.3s"], self.folder / log) as process:
             yield process
 
     def log(self, name="log"):
@@ -93,7 +94,7 @@ def kill_at_random_moments(night, engines, seed):
                 time.sleep(rng.uniform(0, 0.6))
             members = family(process)
             process.kill()
-            wait_until(lambda members=members: not alive(members), 60)
+            wait_until(lambda members=members: not alive(members), 30)
         if rows := night.count.rows():
             assert keyed(rows).keys() <= night.undisturbed.keys()
             caught_midway += len(rows) < len(night.undisturbed)
@@ -101,9 +102,9 @@ def kill_at_random_moments(night, engines, seed):
     night.finish_and_compare()
 
 
-@pytest.mark.parametrize("place", ["disk", "moto"], indirect=True)
-def test_the_driver_is_killed_twice(night):
-    kill_at_random_moments(night, ["ray", "local"], seed=0)
+@pytest.mark.parametrize(("place", "engine"), [("disk", "ray"), ("moto", "local")], indirect=["place"])
+def test_the_driver_is_killed_twice(night, engine):
+    kill_at_random_moments(night, [engine, "local"], seed=0)
 
 
 @pytest.mark.slow
@@ -112,6 +113,7 @@ def test_the_driver_is_killed_twenty_times(night):
     kill_at_random_moments(night, ["ray", "local", "local", "local"] * 5, seed=1)
 
 
+@pytest.mark.parametrize("place", ["disk", SEAWEEDFS], indirect=True)
 def test_ctrl_c_stops_soon_and_leaves_nothing_running(night):
     with night.running("ray") as process:
         night.wait_for_a_commit(process)
@@ -123,6 +125,7 @@ def test_ctrl_c_stops_soon_and_leaves_nothing_running(night):
     night.finish_and_compare()
 
 
+@pytest.mark.parametrize("place", ["disk", SEAWEEDFS], indirect=True)
 def test_a_killed_worker_costs_nothing(night):
     with night.running("ray") as process:
         night.wait_for_a_commit(process)
@@ -150,7 +153,7 @@ def test_of_two_racing_runs_the_loser_stops(night):
     night.finish_and_compare()
 
 
-@pytest.mark.parametrize("place", ["moto", pytest.param("seaweedfs", marks=pytest.mark.slow)], indirect=True)
+@pytest.mark.parametrize("place", ["moto", SEAWEEDFS], indirect=True)
 @pytest.mark.parametrize("results_on_s3", [True, False])
 def test_s3_goes_away(night, place, tmp_path, results_on_s3, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")

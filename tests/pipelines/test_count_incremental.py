@@ -7,7 +7,7 @@ import pytest
 from cpnet.weights import encode_weights, read_weights
 from pipelines import tracking
 from pipelines.count import run as count_run
-from tests.support.footage import write_dav, write_photo, write_video
+from tests.support.footage import crowd_frames, write_dav, write_photo, write_video
 from tests.support.processes import free_port
 
 FRIGATE = "path: '%Y-%m-%d/%H/{camera}/%M.%S.mp4'\ntimezone: UTC\nlongest_file: 12s\n"
@@ -158,11 +158,47 @@ def test_overlapping_exports_give_one_row_per_slot_and_cameras_stay_apart(count,
     assert count(archive) == {"unchanged": 5}
 
 
-def test_channels_exported_into_one_folder_are_all_counted(count, archive):
-    for channel in (1, 2):
-        write_video(archive / f"ch{channel}.mp4", 20, 1, created="2025-01-10T08:00:00Z")
+def test_different_cameras_are_never_taken_for_copies(count, archive):
+    files = {
+        "ch1": 0,
+        "ch2": 5,
+        "site/ch1": 0,
+        "site/ch2": 0,
+        "airport/T1/a": 0,
+        "airport/T2/a": 5,
+        "x/1/a": 0,
+        "x/2/a": 5,
+    }
+    for number, (name, second) in enumerate(files.items()):
+        draw = crowd_frames(lambda _, people=number: people)
+        write_video(archive / f"{name}.mp4", 20, 1, draw=draw, created=f"2025-01-10T08:00:0{second}Z")
     count(archive)
-    assert len(count.rows(status="ok")) == 4
+    assert len(count.rows(status="ok")) == 2 * len(files)
+
+
+def test_an_export_that_is_redone_from_earlier_repeats_no_slot(count, archive):
+    for seconds, start in ((30, "08:00:00"), (40, "07:59:50")):
+        write_video(archive / "gate/a.mp4", seconds, 1, created=f"2025-01-10T{start}Z")
+        count(archive)
+    assert clock(count.rows(status="ok")) == ["07:59:50", "08:00:00", "08:00:10", "08:00:20"]
+
+
+def test_recount_takes_back_slots_that_were_left_to_a_file_that_has_since_shrunk(count, archive):
+    for name in "ab":
+        write_video(archive / f"gate/{name}.mp4", 30, 1, created="2025-01-10T08:00:00Z")
+    count(archive)
+    write_video(archive / "gate/a.mp4", 5, 1, created="2025-01-10T08:00:00Z")
+    count(archive, "--recount")
+    assert clock(count.rows(status="ok")) == ["08:00:00", "08:00:10", "08:00:20"]
+
+
+def test_a_photo_saved_again_without_a_usable_time_replaces_its_row(count, archive, cameras):
+    settings = cameras("timezone: Europe/Berlin\ncameras:\n  Gate: {every: 1s}")
+    for taken in ("2025:01:10 08:00:00", "0001:01:01 00:00:00"):
+        write_photo(archive / "gate/a.jpg", taken=taken)
+        count(archive, *settings)
+    assert [(row["status"], row["timestamp"]) for row in count.rows()] == [("ok", None)]
+    assert "without files: Gate" in count.notices
 
 
 def test_dahua_times_across_the_spring_clock_change(count, archive, cameras):

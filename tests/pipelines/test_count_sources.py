@@ -252,3 +252,46 @@ def decoder_hook(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(tmp_path / "hook")
 
     return install
+
+
+def test_a_linked_camera_folder_keeps_its_name_and_is_one_source_with_its_target(count, photos, tmp_path):
+    write_photo(tmp_path / "disk2/volume/d.jpg")
+    (photos / "yard").symlink_to(tmp_path / "disk2/volume")
+    assert count(f"{photos}/*/*.jpg") == {"counted": 3}
+    assert count.rows("--camera", "yard")[0]["source"] == str(tmp_path / "disk2/volume/d.jpg")
+    assert count(tmp_path / "disk2") == {"unchanged": 1}
+
+
+def test_litter_that_a_shell_pattern_brings_along_is_passed_over(count, photos):
+    (photos / "Thumbs.db").touch()
+    assert count(*photos.iterdir()) == {"counted": 3, "passed_over": 1}
+
+
+def test_an_unlistable_folder_fails_until_it_can_be_listed(count, photos, monkeypatch):
+    (photos / "#recycle").mkdir()
+    scandir = os.scandir
+
+    def guarded(path):
+        if str(path).endswith(("hall", "#recycle")):  # Permissions would not stop root.
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", guarded)
+        assert count(f"{photos}/**/*.jpg", status=3) == {"counted": 1, "failed": 1, "passed_over": 1}
+    count(f"{photos}/**/*.jpg")
+    assert [row["status"] for row in count.rows()] == ["ok", "ok"]
+
+
+def test_a_member_that_hangs_once_is_counted_whole_by_the_next_run(count, tmp_path, decoder_hook):
+    videos = {f"{n}.mp4": write_video(io.BytesIO(), s, 1, format="mp4").getvalue() for n, s in enumerate([64, 32, 32])}
+    write_archive(tmp_path / "a.tar", videos)
+    hang_once = f"""
+import av, pathlib, time
+opener, mark = av.open, pathlib.Path({str(tmp_path / "hung")!r})
+av.open = lambda *a, **k: opener(*a, **k) if mark.exists() else (mark.touch(), time.sleep(99))
+"""
+    decoder_hook(hang_once)
+    assert count(tmp_path / "a.tar", "--every", "1s", "--decode-timeout", "3s", status=3) == {"partial": 1}
+    assert count(tmp_path / "a.tar", "--every", "1s") == {"counted": 1}
+    assert [row["status"] for row in count.rows()] == ["ok"] * 128

@@ -138,7 +138,8 @@ def _bucket(request, monkeypatch):
     return bucket
 
 
-SERVERS = ["moto", pytest.param("seaweedfs", marks=pytest.mark.slow)]
+SEAWEEDFS = pytest.param("seaweedfs", marks=pytest.mark.slow)
+SERVERS = ["moto", SEAWEEDFS]
 
 
 @pytest.fixture(params=SERVERS)
