@@ -1,6 +1,7 @@
 """The frames that are on screen at given times. Only the frames that those depend on are decoded."""
 
 import heapq
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -73,6 +74,14 @@ def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int) -
             raise UnreadableError(f"the video is damaged ({error.strerror}); {REMEDY}") from error
 
 
+@dataclass
+class _Hole:
+    start: int
+    end: int
+    next_key_frame: float = math.inf
+    """Frames before this may lean on ones that were lost."""
+
+
 class _Player:
     def __init__(
         self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet]
@@ -82,7 +91,7 @@ class _Player:
         self._packets = _from_key_frame(packets)
         self._read_to = 0
         self._next_byte = self._next_time = 0
-        self._holes: list[tuple[int, int]] = []
+        self._holes: list[_Hole] = []
         self._shown: _Frame | None = None
         # Where stamps give only the decoding order, a key frame may be shown later than it is stamped.
         self._key_margin = REORDER_FRAMES * video.frame_us * (container.format.name in ("avi", *RAW_FORMATS))
@@ -105,7 +114,7 @@ class _Player:
             return frame.time > HOLD
         slack = SECOND + self._key_margin
         undecoded = any(frame.time + slack < due <= time for due in self._read_times)
-        return undecoded or any(start < time < end for start, end in self._holes)
+        return undecoded or any(hole.start < time < hole.end for hole in self._holes)
 
     def _restart(self) -> None:
         self._decoder.flush_buffers()
@@ -154,13 +163,16 @@ class _Player:
         byte, gap = packet.data.pos or self._next_byte, packet.time - self._next_time
         usual_bytes = self._video.size * gap / max(1, self._video.duration)
         if self._next_byte and gap > SECOND and byte - self._next_byte > HOLE_SHARE * usual_bytes:
-            self._holes.append((self._next_time, packet.time))
+            self._holes.append(_Hole(self._next_time, packet.time))
+        if packet.data.is_keyframe:
+            for hole in self._holes:
+                hole.next_key_frame = min(hole.next_key_frame, packet.time)
         self._next_byte, self._next_time = byte and byte + packet.data.size, max(self._next_time, packet.end)
 
     def _decode(self, packet: Packet | None, time: int) -> None:
         if packet:
             packet.data.pts, packet.data.dts = packet.time, None
-            self._lost_data |= packet.data.is_corrupt or any(packet.time == end for _, end in self._holes)
+            self._lost_data |= packet.data.is_corrupt
         try:
             frames = self._decoder.decode(packet.data if packet else None)
         except av.FFmpegError:
@@ -171,7 +183,9 @@ class _Player:
             heapq.heappush(self._stamps, self._read_to if frame.pts is None else frame.pts)
         # Frames leave a decoder in the right order even when their stamps are shuffled, so sort the stamps.
         while len(self._unstamped) > (REORDER_FRAMES if packet else 0):
-            stamped = _Frame(heapq.heappop(self._stamps), *self._unstamped.popleft())
+            stamp, (frame, damaged) = heapq.heappop(self._stamps), self._unstamped.popleft()
+            damaged |= any(hole.start <= stamp < hole.next_key_frame for hole in self._holes)
+            stamped = _Frame(stamp, frame, damaged)
             if stamped.time <= time and not self._ready:
                 self._shown = stamped
             else:
