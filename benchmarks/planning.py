@@ -19,10 +19,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from cpnet.cameras.config import Camera
 from cpnet.times import Window
 from pipelines import storage
-from pipelines.count.job import Job
+from pipelines.count.job import Job, Model
 from pipelines.count.plan import plan
 from pipelines.count.summary import Summary
 from pipelines.table import SCHEMA, CountsTable
@@ -34,7 +33,7 @@ NEW_FILES = 100
 
 def job_for(folder: Path, since: str | None = None) -> Job:
     window = Window.parse(since, None, UTC)
-    return Job((str(folder / "archive"),), "model", 2048, out=str(folder / "results"), window=window)
+    return Job((str(folder / "archive"),), {None: Model("model")}, out=str(folder / "results"), window=window)
 
 
 def add_files(folder: Path, day: date, files: int) -> str:
@@ -59,7 +58,7 @@ def rows_for(folder: Path, day: date, files: int, frames_per_file: int) -> pa.Ta
         "count": np.random.default_rng(0).uniform(0, 500, len(which)),
     }
     same = {"status": "ok", "model": "model", "unit": 0, "units": 1, "retry": False, "path_day": str(day)}
-    same["settings"] = job_for(folder).settings_hash(Camera(), listed[0].url)
+    same["settings"] = (job := job_for(folder)).settings_hash(job.cameras.default, listed[0].url)
     arrays = [columns.get(f.name, pa.repeat(pa.scalar(same.get(f.name), f.type), len(which))) for f in SCHEMA]
     return pa.table(arrays, schema=SCHEMA)
 

@@ -8,8 +8,7 @@ from scipy.spatial import KDTree
 from scipy.special import ndtr
 
 from cpnet.architecture import STRIDE
-
-Floats = NDArray[np.float32]
+from cpnet.images import Floats
 
 NEIGHBOURS = 3
 SPACING_TO_SIGMA = 0.3

@@ -3,14 +3,13 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image, ImageDraw
 
-from cpnet.density import Floats
 from cpnet.errors import UsageError
-from cpnet.images import Pixels, load_picture
+from cpnet.images import Floats, Pixels, load_picture
+from cpnet.regions import Region
 
 SPLITS = ("train", "val", "test")
 FOLDS = 5
@@ -22,7 +21,7 @@ class Example:
     dataset: str
     name: str
     split: str | None
-    """`train` or `test`, as the data set's authors divided it; None where folds decide."""
+    """`train` or `test`, as the data set's authors divided it; None where folds decide, or where nobody did."""
     image: bytes
     width: int
     height: int
@@ -30,22 +29,35 @@ class Example:
     """The heads that lie in the image, in its pixels."""
     count: int
     """The labelled count, which scores use. As in published scores, it includes labels outside the image."""
+    digest: str
+    """Of the original file, by which a model knows the images that it was trained on."""
     fold: int | None = None
+    camera: str | None = None
     scene: str | None = None
-    roi_xy: Floats | None = None
-    """A polygon, outside which the image is blacked out."""
+    """A scene, clip or camera-day: images that are too alike to be split."""
+    region: Region | None = None
+    """The part that is counted. Heads outside it are in neither `points_xy` nor `count`."""
 
     def pixels(self) -> Pixels:
-        pixels = load_picture(self.image, max_side=max(self.width, self.height)).pixels
-        if self.roi_xy is not None:
-            mask = Image.new("1", (self.width, self.height))
-            ImageDraw.Draw(mask).polygon(self.roi_xy.ravel().tolist(), fill=1)
-            pixels[~np.asarray(mask)] = 0
-        return pixels
+        return load_picture(self.image, max_side=max(self.width, self.height)).pixels
+
+    def seen(self) -> tuple[Pixels, Floats]:
+        """What the network sees of the image, and the heads in those pixels."""
+        if not self.region:
+            return self.pixels(), self.points_xy
+        corner = np.array(self.region.box(self.width, self.height)[:2], np.float32)
+        return self.region.cut(self.pixels()), self.points_xy - corner
+
+    def within(self, region: Region) -> "Example":
+        points_xy = self.points_xy[region.holds(self.points_xy, self.width, self.height)]
+        return replace(self, points_xy=points_xy, count=len(points_xy), region=region)
 
 
 def select_split(examples: Sequence[Example], split: str, fold: int | None = None) -> list[Example]:
-    """`val` is a tenth of each data set's training images, and `train` is the rest."""
+    """`val` is a tenth of each data set's training images, and `train` is the rest.
+
+    Labels that nobody has divided serve whichever purpose they are given for.
+    """
     folded = {example.dataset for example in examples if example.fold is not None}
     if folded and fold not in range(1, FOLDS + 1):
         raise UsageError(f"{folded.pop()} is cross-validated: choose the test fold with --fold 1 to {FOLDS}")
@@ -56,7 +68,7 @@ def select_split(examples: Sequence[Example], split: str, fold: int | None = Non
         return example.split == "test" if example.fold is None else example.fold == fold
 
     if split == "test":
-        return [example for example in examples if is_test(example)]
+        return [example for example in examples if is_test(example) or not (example.split or example.fold)]
     by_dataset = defaultdict(list)
     for example in examples:
         if not is_test(example):
@@ -70,15 +82,16 @@ def select_split(examples: Sequence[Example], split: str, fold: int | None = Non
 
 def _held_out(examples: list[Example]) -> set[Example]:
     """Whole scenes, spread evenly from the thinnest crowd to the densest."""
-    several_scenes = len({example.scene for example in examples}) > 1
     groups = defaultdict(list)
     for example in examples:
-        groups[example.scene if several_scenes else example.name].append(example)
+        groups[example.scene or example.name].append(example)
     if len(groups) < 2:
         return set()
     ranked = sorted(groups.values(), key=lambda group: (np.mean([e.count for e in group]), group[0].name))
     first = min(VALIDATION_EVERY, len(ranked)) // 2
-    return {example for group in ranked[first::VALIDATION_EVERY] for example in group}
+    held_out = {example for group in ranked[first::VALIDATION_EVERY] for example in group}
+    smallest = min(ranked, key=len)
+    return held_out if 2 * len(held_out) <= len(examples) else set(smallest)
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
@@ -87,7 +100,6 @@ def fingerprint(examples: Sequence[Example]) -> str:
     for example in examples:
         digest = hashlib.sha256(example.image)
         digest.update(example.points_xy.tobytes())
-        digest.update(b"" if example.roi_xy is None else example.roi_xy.tobytes())
-        digest.update(repr((example.count, example.split, example.fold, example.scene)).encode())
+        digest.update(repr((example.count, example.split, example.fold, example.scene, example.region)).encode())
         digests.append(digest.digest())
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]

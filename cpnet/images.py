@@ -19,6 +19,7 @@ from cpnet.times import plausible
 
 Pixels = NDArray[np.uint8]
 """(height, width, 3) RGB."""
+Floats = NDArray[np.float32]
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | Pixels
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM", "JPEG2000")

@@ -1,6 +1,7 @@
 """Scores of counts and density maps against labels."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 
-from cpnet.density import Floats, Kernel, density_map
+from cpnet.density import Kernel, density_map
 from cpnet.examples import Example
+from cpnet.images import Floats
 from cpnet.losses import ssim
+
+CROWD_SIZES = (0, 10, 50, 200, 1000)
+CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -20,10 +26,20 @@ class Score:
     dataset: str
     name: str
     scene: str | None
+    camera: str | None
     labelled: int
     predicted: float
     psnr: float | None
     ssim: float | None
+
+    @property
+    def error(self) -> float:
+        return self.predicted - self.labelled
+
+    @property
+    def crowd_size(self) -> str:
+        band = bisect_right(CROWD_SIZES, self.labelled)
+        return f"{CROWD_SIZES[band - 1]}-{CROWD_SIZES[band] - 1}" if band < len(CROWD_SIZES) else f"{CROWD_SIZES[-1]}+"
 
 
 def score(example: Example, density: Floats, size: tuple[int, int]) -> Score:
@@ -32,7 +48,7 @@ def score(example: Example, density: Floats, size: tuple[int, int]) -> Score:
     target = density_map(example.points_xy * scale, *size, Kernel())
     quality = map_quality(density, target) if target.any() else (None, None)
     predicted = float(density.sum(dtype=np.float64))
-    return Score(example.dataset, example.name, example.scene, example.count, predicted, *quality)
+    return Score(example.dataset, example.name, example.scene, example.camera, example.count, predicted, *quality)
 
 
 def map_quality(predicted: Floats, target: Floats) -> tuple[float, float]:
@@ -43,18 +59,32 @@ def map_quality(predicted: Floats, target: Floats) -> tuple[float, float]:
 
 
 def summarise(scores: Sequence[Score]) -> dict[str, Any]:
-    """Overall scores, then each data set's where there are several, and each scene's where there are scenes."""
+    """Overall scores, then by crowd size, and by data set, camera and scene where there are those."""
     summary = _totals(scores)
     if len(datasets := _totals_by(scores, "dataset")) > 1:
         summary["datasets"] = datasets
+    summary["crowd_sizes"] = _totals_by(sorted(scores, key=lambda s: s.labelled), "crowd_size")
+    if cameras := _totals_by(scores, "camera"):
+        summary["cameras"] = cameras
     if scenes := _totals_by(scores, "scene"):
         summary["scenes"] = scenes
         summary["scene_mean_mae"] = fmean(scene["mae"] for scene in scenes.values())
     return summary
 
 
+def mae_difference(first: Sequence[Score], second: Sequence[Score]) -> tuple[float, float, float]:
+    """The first MAE less the second on the same images, and the ends of its paired 95% t-interval."""
+    differences = np.array([abs(a.error) - abs(b.error) for a, b in zip(first, second, strict=True)])
+    standard_error = differences.std(ddof=1) / math.sqrt(len(differences))
+    mean, margin = (
+        float(differences.mean()),
+        float(stdtrit(len(differences) - 1, (1 + CONFIDENCE) / 2) * standard_error),
+    )
+    return mean, mean - margin, mean + margin
+
+
 def _totals(scores: Sequence[Score]) -> dict[str, Any]:
-    errors = [s.predicted - s.labelled for s in scores]
+    errors = [s.error for s in scores]
     totals: dict[str, Any] = {
         "images": len(scores),
         "mae": fmean(map(abs, errors)),
@@ -72,4 +102,4 @@ def _totals_by(scores: Sequence[Score], field: str) -> dict[str, dict[str, Any]]
     for member in scores:
         if (key := getattr(member, field)) is not None:
             groups[key].append(member)
-    return {key: _totals(groups[key]) for key in sorted(groups)}
+    return {key: _totals(members) for key, members in groups.items()}

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,11 @@ class Weights:
     max_side: int
     """The size cap of the training images, which counting applies too."""
     training: dict[str, Any]
+
+    @cached_property
+    def seen_images(self) -> frozenset[str]:
+        """The digests of the images that it, or a model that it started from, was trained or validated on."""
+        return frozenset(self.training.get("seen_images", ()))
 
     def network(self) -> "CPNet":
         """In float32, on the CPU, ready for inference."""

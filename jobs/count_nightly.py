@@ -4,4 +4,4 @@
 from pipelines.cli import counting, run_job
 
 if __name__ == "__main__":
-    run_job(counting.count, obj="nightly", default_map={"settle": "10m"})
+    run_job(counting.count, obj=counting.NIGHTLY, default_map={"settle": "10m"})

@@ -1,35 +1,75 @@
 """Scores a model on labelled images, through the same Counter that `count` uses."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
+from cpnet.density import Kernel, density_map
+from cpnet.drawing import beside_densities, encoded
 from cpnet.errors import UsageError
-from cpnet.examples import SPLITS, select_split
+from cpnet.examples import SPLITS, Example, select_split
 from cpnet.hardware import keep_freed_memory
-from cpnet.images import capped_size
-from cpnet.metrics import score, summarise
-from pipelines import registry
+from cpnet.labels.scenes import safe_name
+from cpnet.metrics import Score, score, summarise
+from pipelines import registry, storage
 from pipelines.prepare import load_labelled
 from pipelines.progress import progress
 
+WORST_IMAGES = 10
 
-def evaluate(
-    sources: Sequence[str], model: str, split: str = "test", fold: int | None = None, exact: bool = False
-) -> dict[str, Any]:
-    if split not in SPLITS:
-        raise UsageError(f"unknown split {split!r}; choose from {', '.join(SPLITS)}")
+
+@dataclass(frozen=True)
+class Selection:
+    sources: Sequence[str]
+    split: str = "test"
+    fold: int | None = None
+    cameras: Cameras | None = None
+
+    def load(self) -> tuple[list[Example], int]:
+        """The examples, and the number of inputs that were unusable."""
+        if self.split not in SPLITS:
+            raise UsageError(f"unknown split {self.split!r}; choose from {', '.join(SPLITS)}")
+        data = load_labelled(self.sources, self.cameras)
+        if not (examples := select_split(data.examples, self.split, self.fold)):
+            raise UsageError(f"{', '.join(self.sources)} has no {self.split} images; choose another --split")
+        return examples, data.failures
+
+
+def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None) -> dict[str, Any]:
     weights = registry.resolve(model)
-    data = load_labelled(sources)
-    examples = select_split(data.examples, split, fold)
-    if not examples:
-        raise UsageError(f"{', '.join(sources)} has no {split} images; choose another --split")
-    keep_freed_memory()
+    examples, failures = selection.load()
     counter = Counter(weights, exact=exact)
+    scores = score_all(counter, examples)
+    ranked = sorted(zip(scores, examples, strict=True), key=lambda pair: -abs(pair[0].error))[:WORST_IMAGES]
+    for rank, (_, example) in enumerate(ranked if pictures else [], start=1):
+        name, content = comparison_picture(counter, example, Kernel())
+        storage.write(f"{storage.canonical(pictures or '')}/{rank:02}_{name}", content)
+    return {
+        "model": weights.name,
+        "split": selection.split,
+        **summarise(scores),
+        "worst": [{"name": s.name, "labelled": s.labelled, "counted": s.predicted} for s, _ in ranked],
+        "seen_in_training": sum(example.digest in weights.seen_images for example in examples),
+        "unusable_inputs": failures,
+    }
+
+
+def score_all(counter: Counter, examples: Sequence[Example]) -> list[Score]:
+    keep_freed_memory()
     scores = []
     with progress("Evaluating") as update:
         for example in examples:
-            size = capped_size(example.width, example.height, counter.max_side)
-            scores.append(score(example, counter(example.pixels()).density, size))
+            result = counter(example.image, example.region)
+            scores.append(score(example, result.density, (result.grid.width, result.grid.height)))
             update(len(scores) / len(examples), f"{len(scores):,} of {len(examples):,} images")
-    return {"model": weights.name, "split": split, **summarise(scores), "unusable_inputs": data.failures}
+    return scores
+
+
+def comparison_picture(counter: Counter, example: Example, kernel: Kernel) -> tuple[str, bytes]:
+    """A file's name and content: the image, its labels' density and the model's."""
+    result = counter(example.image, example.region)
+    target = density_map(example.points_xy, example.width, example.height, kernel)
+    name = f"labelled_{example.count}_counted_{result.count:.0f}_{safe_name(example.name.rpartition('/')[2])}.jpg"
+    return name, encoded(beside_densities(example.pixels(), target, result.density), quality=88)

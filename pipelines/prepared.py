@@ -4,7 +4,6 @@ import io
 import json
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,12 @@ import pyarrow.parquet as pq
 
 from cpnet.errors import UsageError, describe
 from cpnet.examples import Example
+from cpnet.regions import Region
 from pipelines import storage
 
 FORMAT_VERSION = 1
 MANIFEST = "_manifest.json"
 FILE_BYTES = 128 * 2**20
-POINTS = pa.list_(pa.list_(pa.float32()))
 SCHEMA = pa.schema(
     {
         "dataset": pa.string(),
@@ -27,11 +26,13 @@ SCHEMA = pa.schema(
         "image": pa.binary(),
         "width": pa.int32(),
         "height": pa.int32(),
-        "points_xy": POINTS,
+        "points_xy": pa.list_(pa.list_(pa.float32())),
         "count": pa.int32(),
+        "digest": pa.string(),
         "fold": pa.int32(),
+        "camera": pa.string(),
         "scene": pa.string(),
-        "roi_xy": POINTS,
+        "region": pa.string(),
     }
 )
 
@@ -67,10 +68,10 @@ def read_prepared(folder: str) -> tuple[list[Example], int]:
         except (FileNotFoundError, pa.ArrowException) as error:
             raise UsageError(f"{folder}/{name} is missing or damaged; prepare again ({describe(error)})") from error
         for row in table.to_pylist():
-            for column in ("points_xy", "roi_xy"):
-                if row[column] is not None:
-                    row[column] = np.array(row[column], np.float32).reshape(-1, 2)
-            examples.append(Example(**row))
+            points_xy = np.array(row["points_xy"], np.float32).reshape(-1, 2)
+            examples.append(
+                Example(**row | {"points_xy": points_xy, "region": row["region"] and Region(row["region"])})
+            )
     return examples, manifest["max_side"]
 
 
@@ -88,8 +89,8 @@ def _manifest(folder: str) -> dict[str, Any]:
 def _file_loads(examples: Iterable[Example]) -> Iterator[list[dict[str, Any]]]:
     rows, size = [], 0
     for example in examples:
-        values = {field.name: getattr(example, field.name) for field in fields(example)}
-        rows.append({name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in values.items()})
+        region = example.region and example.region.wkt
+        rows.append(vars(example) | {"points_xy": example.points_xy.tolist(), "region": region})
         size += len(example.image)
         if size >= FILE_BYTES:
             yield rows

@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from cpnet.weights import Weights, parse_weights, read_weights
 
 WEIGHTS_FILE = "model.safetensors"
 MODEL_NAME = r"[^/@:\s]+(?: [^/@:\s]+)*"
-SERVING_REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "pillow", "safetensors", "simplejpeg")
+SERVING_REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "pillow", "safetensors", "shapely", "simplejpeg")
 
 
 def resolve(reference: str) -> Weights:
@@ -64,7 +65,8 @@ def register(weights: bytes, name: str, run_id: str) -> str:
     outputs = [ColSpec("double", "count"), ColSpec("long", "width"), ColSpec("long", "height")]
     signature = ModelSignature(Schema([ColSpec("binary", "image")]), Schema([*outputs, ColSpec("string", "flags")]))
     mlflow.set_experiment(experiment_id=tracker.get_run(run_id).info.experiment_id)
-    with tempfile.TemporaryDirectory() as folder, mlflow.start_run(run_id):
+    with tempfile.TemporaryDirectory() as folder, mlflow.start_run(run_id), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*input example")  # An example would store a user's picture.
         Path(folder, WEIGHTS_FILE).write_bytes(weights)
         # The model carries cpnet's source, as no package index has it.
         ignored = shutil.ignore_patterns("bundled", "__pycache__")

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, tzinfo
 from typing import Any
@@ -17,23 +17,26 @@ from pipelines import storage
 from pipelines.scratch import scratch_database
 from pipelines.table import RESULT_COLUMNS, CountsTable, Row, sql_in, sql_literal
 
+COLUMNS = (*RESULT_COLUMNS, "points")
 BATCH_ROWS = 65_536
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def conditions(table: CountsTable, window: Window, cameras: list[str], known: Collection[str] = ()) -> list[str]:
+    """SQL for the rows in the window, of those cameras. A camera that is neither `known` nor counted is a mistake."""
+    for camera in cameras:
+        if camera not in known and next(table.rows(sql_in("camera", [camera]), ["camera"]), None) is None:
+            raise UsageError(f"the results in {table.url} have no camera called {camera!r}")
+    bounds = [f"timestamp {sign} {sql_literal(t)}" for sign, t in ((">=", window.since), ("<", window.until)) if t]
+    return [sql_in("camera", cameras), *bounds] if cameras else bounds
+
+
 @contextmanager
 def select(folder: str, window: Window, cameras: list[str]) -> Iterator[pa.RecordBatchReader]:
-    if not (table := CountsTable.open(folder)):
-        raise UsageError(f"{folder} holds no results; `cpnet count SOURCE --out {folder}` writes them")
-    conditions = [sql_in("camera", cameras)] if cameras else []
-    for camera in cameras:
-        if next(table.rows(sql_in("camera", [camera]), ["camera"]), None) is None:
-            raise UsageError(f"the results in {folder} have no camera called {camera!r}")
-    for comparison, bound in ((">=", window.since), ("<", window.until)):
-        if bound:
-            conditions.append(f"timestamp {comparison} {sql_literal(bound)}")
+    table = CountsTable.open_existing(folder)
+    predicate = " AND ".join(conditions(table, window, cameras)) or None
     with scratch_database() as database:
-        database.register("counts", table.scan(list(RESULT_COLUMNS), " AND ".join(conditions) or None))
+        database.register("counts", table.scan(COLUMNS, predicate))
         ordered = database.sql("SELECT * FROM counts ORDER BY camera, timestamp, source, offset_s")
         yield ordered.to_arrow_reader(BATCH_ROWS)
 
@@ -44,23 +47,26 @@ def rows_of(batches: pa.RecordBatchReader) -> Iterator[Row]:
 
 
 def export(batches: pa.RecordBatchReader, destination: str) -> None:
+    if not destination.lower().endswith(".parquet"):
+        write_csv(destination, COLUMNS, map(_flat, rows_of(batches)))
+        return
+    with storage.replacing(storage.canonical(destination)) as file, pq.ParquetWriter(file, batches.schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def write_csv(destination: str, columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     with storage.replacing(storage.canonical(destination)) as file:
-        if destination.lower().endswith(".parquet"):
-            with pq.ParquetWriter(file, batches.schema) as writer:
-                for batch in batches:
-                    writer.write_batch(batch)
-            return
         text = io.TextIOWrapper(file, "utf-8", newline="")
-        _write_csv(rows_of(batches), text)
+        writer = csv.writer(text)
+        writer.writerow(columns)
+        writer.writerows(map(_cell, row) for row in rows)
         text.detach()
 
 
-def _write_csv(rows: Iterable[Row], file: io.TextIOWrapper) -> None:
-    writer = csv.writer(file)
-    writer.writerow(RESULT_COLUMNS)
-    for row in rows:
-        flat = row | {"flags": " ".join(row["flags"]), "zones": json.dumps(row["zones"]) if row["zones"] else ""}
-        writer.writerow(map(_cell, flat.values()))
+def _flat(row: Row) -> Iterable[Any]:
+    lists = {column: json.dumps(row[column]) if row[column] else "" for column in ("zones", "points")}
+    return (row | lists | {"flags": " ".join(row["flags"])}).values()
 
 
 def _cell(value: Any) -> Any:
@@ -70,7 +76,7 @@ def _cell(value: Any) -> Any:
 
 
 def json_line(row: Row) -> str:
-    return json.dumps({column: row[column] for column in RESULT_COLUMNS}, default=datetime.isoformat)
+    return json.dumps({column: row[column] for column in COLUMNS}, default=datetime.isoformat)
 
 
 class TablePrinter:
@@ -89,7 +95,8 @@ class TablePrinter:
         count = "-" if row["count"] is None else f"{row['count']:.1f}"
         time = row["timestamp"].astimezone(self._zone).isoformat(" ", "seconds") if row["timestamp"] else "-"
         offset = "-" if row["offset_s"] is None else f"{row['offset_s']:.10g}"
-        note = row["error"] or ", ".join(row["flags"])
+        zones = [f"{zone['name']} {zone['count']:.1f}" for zone in row["zones"]]
+        note = row["error"] or ", ".join([*row["flags"], *zones])
         source = f"{row['source']}  ({note})" if note else row["source"]
         line = self.LAYOUT.format(count, row["status"], time, offset, row["camera"] or "-", source)
         # A file's name must not be able to steer the terminal.

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.io
 from PIL import Image, ImageDraw
 
-from cpnet.density import Floats
+from cpnet.images import Floats
 
 
 def crowd(people: int, size: tuple[int, int], rng: np.random.Generator) -> tuple[Image.Image, Floats]:
@@ -38,7 +38,10 @@ def write_dataset(root: Path, train: int, test: int, size: tuple[int, int] = (16
 
 
 def write_archive(root: Path, size: tuple[int, int] = (160, 120), seconds: int = 400) -> None:
-    """A recording from each of two cameras, at one frame a second, whose crowds swell and fade."""
+    """A recording from each of two cameras, at one frame a second, whose crowds swell and fade.
+
+    The hall's lights go out for a while.
+    """
     rng = np.random.default_rng(1)
     for camera, peak in (("gate", 50), ("hall", 25)):
         folder = root / camera / "2025-01-10"
@@ -48,5 +51,6 @@ def write_archive(root: Path, size: tuple[int, int] = (160, 120), seconds: int =
             stream.width, stream.height = size
             for second in range(seconds):
                 image, _ = crowd(5 + round(peak * np.sin(np.pi * second / seconds)), size, rng)
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
+                pixels = np.asarray(image) * (camera != "hall" or not 270 <= second < 350)
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
             container.mux(stream.encode(None))

@@ -35,6 +35,7 @@ RESULT_COLUMNS = {
     "model": pa.string(),
     "frame_hash": pa.string(),
 }
+OPTIONAL_COLUMNS = {"points": pa.list_(pa.list_(pa.float32())), "density": pa.binary()}
 LEDGER_COLUMNS = {
     "file": pa.string(),
     "version": pa.string(),
@@ -47,7 +48,7 @@ LEDGER_COLUMNS = {
     "feed": pa.string(),
     "path_day": pa.string(),
 }
-SCHEMA = pa.schema(RESULT_COLUMNS | LEDGER_COLUMNS)
+SCHEMA = pa.schema(RESULT_COLUMNS | OPTIONAL_COLUMNS | LEDGER_COLUMNS)
 
 
 class RivalRunError(CpnetError):
@@ -90,6 +91,12 @@ class CountsTable:
             return cls(url, DeltaTable(url, storage_options=storage.delta_options(url)))
         except TableNotFoundError:  # Its creation was interrupted.
             return None
+
+    @classmethod
+    def open_existing(cls, folder: str) -> "CountsTable":
+        if not (table := cls.open(folder)):
+            raise UsageError(f"{folder} holds no results; `cpnet count SOURCE --out {folder}` writes them")
+        return table
 
     @classmethod
     def create(cls, folder: str) -> "CountsTable":
@@ -149,5 +156,19 @@ class CountsTable:
             self._delta.create_checkpoint()
 
 
+def results_folder(folder: str) -> str:
+    """The user may name the folder or the table in it."""
+    return storage.canonical(folder).removesuffix(f"/{TABLE_NAME}")
+
+
+def cameras_copy(folder: str) -> str:
+    """Where the last count's cameras file is kept, so that a report needs only the results."""
+    return f"{results_folder(folder)}/last-used-cameras.yaml"
+
+
+def keep_cameras_copy(folder: str, cameras_file: str) -> None:
+    storage.write(cameras_copy(folder), storage.read(storage.canonical(cameras_file)))
+
+
 def _table_url(folder: str) -> str:
-    return f"{storage.canonical(folder).removesuffix(f'/{TABLE_NAME}')}/{TABLE_NAME}"
+    return f"{results_folder(folder)}/{TABLE_NAME}"

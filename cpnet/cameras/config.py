@@ -1,8 +1,6 @@
 """The cameras file."""
 
-import difflib
-import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
@@ -10,15 +8,18 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import yaml
 
+from cpnet.cameras.nodes import Entries, hint, mapping, mistake, sequence, value
 from cpnet.cameras.template import Template
+from cpnet.cameras.view import VIEW_KEYS, View, parse_limit, parse_view
 from cpnet.errors import UsageError, describe
 from cpnet.times import parse_duration
 
 SHORTEST_EVERY = timedelta(milliseconds=10)
 DEFAULT_EVERY = timedelta(seconds=10)
+ALERT_AFTER = timedelta(minutes=1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Camera:
     """Settings for one camera, or for all."""
 
@@ -27,6 +28,14 @@ class Camera:
     """The zone of the recorder's clock."""
     longest_file: timedelta | None = None
     every: timedelta = DEFAULT_EVERY
+    model: str | None = None
+    view: View = field(default_factory=View)
+
+
+@dataclass(frozen=True)
+class Group:
+    cameras: tuple[str, ...]
+    limit: float | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,9 @@ class Cameras:
     default: Camera = field(default_factory=Camera)
     named: dict[str, Camera] = field(default_factory=dict)
     display_timezone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    groups: dict[str, Group] = field(default_factory=dict)
+    alert_after: timedelta = ALERT_AFTER
+    """How long something must last to need attention."""
 
 
 def parse_every(text: str) -> timedelta:
@@ -45,7 +57,7 @@ def parse_every(text: str) -> timedelta:
 def parse_zone(name: str) -> ZoneInfo:
     zones = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
     if name.strip().lower() not in zones:
-        raise UsageError(f"{name!r} is not a time zone such as UTC or Europe/Berlin{_hint(name, zones.values())}")
+        raise UsageError(f"{name!r} is not a time zone such as UTC or Europe/Berlin{hint(name, zones.values())}")
     return ZoneInfo(zones[name.strip().lower()])
 
 
@@ -60,7 +72,6 @@ CAMERA_KEYS: dict[str, Callable[[str], Any]] = {
 def parse_cameras(content: bytes, file_name: str, every: timedelta | None = None) -> Cameras:
     """`every`, from the command line, replaces the file's general interval but not a camera's own."""
     try:
-        # Nodes keep their line numbers, and their text as typed: a camera called 01 or No stays that.
         root = yaml.compose(content, yaml.BaseLoader)
         if root is None:
             raise UsageError("line 1: the file is empty")
@@ -76,55 +87,35 @@ def parse_cameras(content: bytes, file_name: str, every: timedelta | None = None
 
 
 def _cameras(root: yaml.Node, every: timedelta | None) -> Cameras:
-    entries = _mapping(root, [*CAMERA_KEYS, "display_timezone", "cameras"])
+    entries = mapping(root, [*CAMERA_KEYS, "display_timezone", "alert_after", "cameras", "groups"])
     default = _camera(Camera(), entries)
     default = replace(default, every=every or default.every)
     named = {}
-    for name, node in _mapping(entries["cameras"]).items() if "cameras" in entries else ():
-        own = _mapping(node, CAMERA_KEYS)
-        named[name] = _camera(default, own)
-    shown = entries.get("display_timezone")
-    return Cameras(default, named, _value(shown, parse_zone) if shown else default.timezone or ZoneInfo("UTC"))
+    for name, node in mapping(entries.get("cameras")).items():
+        own = mapping(node, [*CAMERA_KEYS, "model", *VIEW_KEYS])
+        model = value(own["model"], str) if "model" in own else None
+        named[name] = replace(_camera(default, own), model=model, view=parse_view(own))
+    groups = {name: _group(node, named) for name, node in mapping(entries.get("groups")).items()}
+    shown, alert_after = entries.get("display_timezone"), entries.get("alert_after")
+    zone = value(shown, parse_zone) if shown else default.timezone or ZoneInfo("UTC")
+    return Cameras(default, named, zone, groups, value(alert_after, parse_duration) if alert_after else ALERT_AFTER)
 
 
-def _camera(inherited: Camera, entries: dict[str, yaml.Node]) -> Camera:
-    camera = replace(inherited, **{key: _value(entries[key], CAMERA_KEYS[key]) for key in CAMERA_KEYS.keys() & entries})
+def _camera(inherited: Camera, entries: Entries) -> Camera:
+    camera = replace(inherited, **{key: value(entries[key], CAMERA_KEYS[key]) for key in CAMERA_KEYS.keys() & entries})
     if camera.path and camera.path.has_time and not camera.timezone:
-        raise _at(entries["path"], "a path with a time needs `timezone`, the zone of the recorder's clock")
+        raise mistake(entries["path"], "a path with a time needs `timezone`, the zone of the recorder's clock")
     return camera
 
 
-def _mapping(node: yaml.Node, known: Collection[str] | None = None) -> dict[str, yaml.Node]:
-    if isinstance(node, yaml.ScalarNode) and not node.value:
-        return {}
-    if not isinstance(node, yaml.MappingNode):
-        raise _at(node, "expected lines of the form `key: value`")
-    entries = {}
-    for key_node, value in node.value:
-        key = unicodedata.normalize("NFC", _value(key_node, str))
-        if known is not None and key not in known:
-            raise _at(key_node, f"unknown key {key!r}{_hint(key, known) or '; the keys are ' + ', '.join(known)}")
-        if key in entries:
-            raise _at(key_node, f"{key!r} is given twice")
-        entries[key] = value
-    return entries
-
-
-def _value(node: yaml.Node, parse: Callable[[str], Any]) -> Any:
-    if not isinstance(node, yaml.ScalarNode) or not node.value:
-        raise _at(node, "expected one value; put a path in 'single quotes'")
-    if set("“”‘’") & {node.value[0], node.value[-1]}:  # noqa: RUF001
-        raise _at(node, f"{node.value} has typographic quotes; type plain ones")
-    try:
-        return parse(node.value)
-    except UsageError as error:
-        raise _at(node, str(error)) from None
-
-
-def _at(node: yaml.Node, message: str) -> UsageError:
-    return UsageError(f"line {node.start_mark.line + 1}: {message}")
-
-
-def _hint(typed: str, choices: Collection[str]) -> str:
-    close = difflib.get_close_matches(typed, list(choices), n=1)
-    return f"; did you mean {close[0]}?" if close else ""
+def _group(node: yaml.Node, named: dict[str, Camera]) -> Group:
+    entries = mapping(node, ("cameras", "limit"))
+    members: list[str] = []
+    for member in sequence(entries.get("cameras", node), "`cameras: [name, name, ...]`"):
+        if (name := value(member, str)) not in named:
+            raise mistake(member, f"{name!r} is not listed under `cameras`{hint(name, named)}")
+        if name in members:
+            raise mistake(member, f"{name!r} is in the group twice")
+        members.append(name)
+    areas = [named[name].view.area_m2 or 0 for name in members]
+    return Group(tuple(members), parse_limit(entries, sum(areas) if all(areas) else None))

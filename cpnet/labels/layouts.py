@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from cpnet.errors import UsageError
 from cpnet.examples import FOLDS
 from cpnet.images import SUFFIXES
+from cpnet.labels.tools import TOOLS, Marked
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Entry:
     roi: str | None = None
     scene: str | None = None
     fold: int | None = None
+    marked: Marked | None = None
+    """In place of `labels`: what a labelling tool's file says of it."""
 
 
 def _matches(pattern: str, paths: Sequence[str]) -> Iterator[re.Match[str]]:
@@ -70,11 +73,13 @@ LAYOUTS: dict[str, Callable[[Sequence[str]], Iterator[Entry]]] = {
 }
 
 
-def find_entries(root: str, paths: Sequence[str], layout: str | None = None) -> tuple[str, list[Entry]]:
-    """The layout of the files `paths` under `root`, and its images."""
+def find_entries(root: str, paths: Sequence[str], layout: str | None = None) -> tuple[str, list[Entry]] | None:
+    """The benchmark layout of the files `paths` under `root`, and its images."""
+    if layout in TOOLS:
+        return None
     if layout is not None:
         if layout not in LAYOUTS:
-            raise UsageError(f"unknown format {layout!r}; choose from {', '.join(LAYOUTS)}")
+            raise UsageError(f"unknown format {layout!r}; choose from {', '.join([*LAYOUTS, *TOOLS])}")
         if entries := list(LAYOUTS[layout](paths)):
             return layout, entries
         raise UsageError(f"{root} holds no images in the {layout} layout")
@@ -82,9 +87,7 @@ def find_entries(root: str, paths: Sequence[str], layout: str | None = None) -> 
     candidates = {name: list(find(paths)) for name, find in LAYOUTS.items()}
     found = [name for name, entries in candidates.items() if any(present.intersection(e.labels) for e in entries)]
     if not found:
-        raise UsageError(
-            f"{root} is not a labelled data set in a known layout (ShanghaiTech, UCF-QNRF, UCF_CC_50 or WorldExpo'10)"
-        )
+        return None
     if len(found) > 1:
         raise UsageError(f"{root} holds several data sets ({', '.join(found)}); name the folder of one")
     return found[0], candidates[found[0]]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from cpnet.density import Floats
 from cpnet.errors import UnreadableError, describe
+from cpnet.images import Floats
 
 
 def read_points(content: bytes, key: str) -> Floats:

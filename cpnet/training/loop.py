@@ -13,10 +13,10 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from cpnet.density import Floats
 from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import Example
 from cpnet.hardware import best_device, reduced_precision
+from cpnet.images import Floats
 from cpnet.losses import LOSSES
 from cpnet.metrics import Score, score, summarise
 from cpnet.network import CPNet
@@ -99,10 +99,10 @@ class Trainer:
 
     @torch.inference_mode()
     def predict(self, example: Example) -> Floats:
-        pixels = torch.from_numpy(example.pixels())[None].to(self.device)
+        pixels = torch.from_numpy(example.seen()[0])[None].to(self.device)
         with self._autocast():
             density: Floats = self.state.network.eval()(pixels)[0].cpu().numpy()
-        return density
+        return example.region.paste(density, example.width, example.height) if example.region else density
 
     def _done(self) -> float:
         return min(1.0, max(self.state.step / self.total_steps, self.state.elapsed_s / self.budget_s))
@@ -176,8 +176,8 @@ class Trainer:
 
 
 def check_training(recipe: Recipe, training: Sequence[Example], validation: Sequence[Example], workers: int) -> None:
-    if not training or not validation:
-        raise UsageError("training needs at least two training images, as some are held out for validation")
+    if len(training) + len(validation) < 2 or not validation:
+        raise UsageError("training needs at least two training images")
     if not any(len(example.points_xy) for example in training):
         raise UsageError("no training image has a labelled head, so the model could only learn to answer zero")
     if workers > recipe.batch_size:

@@ -48,7 +48,8 @@ GENERAL = Recipe(
     learning_rate=1.5e-3,
     schedule="cosine",
     weight_decay=0.05,
-    max_gradient_norm=1.0,
+    # Only against blow-ups. The largest gradients come from missed crowds, so tighter clipping undercounts.
+    max_gradient_norm=10.0,
     validate_every=16,
 )
 TINY = replace(
@@ -62,7 +63,8 @@ TINY = replace(
     epochs=40,
     learning_rate=5e-3,
 )
-RECIPES = {"general": GENERAL, "paper": PAPER, "tiny": TINY}
+FINE_TUNE = replace(GENERAL, epochs=150, learning_rate=5e-4, validate_every=50)
+RECIPES = {"general": GENERAL, "fine-tune": FINE_TUNE, "paper": PAPER, "tiny": TINY}
 
 PAPER_BY_DATASET = {
     "shanghaitech-b": replace(PAPER, crop_hw=(512, 512), kernel=Kernel(adaptive=False)),

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image, ImageOps
 from torch.utils.data import Dataset
 
-from cpnet.density import Floats, density_map
+from cpnet.density import density_map
 from cpnet.examples import Example
-from cpnet.images import Pixels
+from cpnet.images import Floats, Pixels
 from cpnet.training import augment
 from cpnet.training.recipes import Recipe
 
@@ -41,13 +41,14 @@ class Samples(Dataset[tuple[Pixels, Floats]]):
     def _cut(self, example: Example, rng: np.random.Generator) -> tuple[Image.Image, Floats]:
         """A random window of the example, no larger than the crop, and all its heads in that window's pixels."""
         scale = augment.random_scale(rng) if self.recipe.vary_footage else 1.0
-        full = np.array([example.width, example.height])
+        pixels, heads_xy = example.seen()
+        full = np.array(pixels.shape[1::-1])
         size = np.clip(np.floor(full * scale), 1, self.recipe.crop_hw[::-1]).astype(int)
         window = np.minimum(np.rint(size / scale), full).astype(int)
         corner = rng.integers(full - window + 1)
         box = (*corner.tolist(), *(corner + window).tolist())
-        image = Image.fromarray(example.pixels()).crop(box).resize(size.tolist(), Image.Resampling.BICUBIC)
-        points_xy = ((example.points_xy - corner) * size / window).astype(np.float32)
+        image = Image.fromarray(pixels).crop(box).resize(size.tolist(), Image.Resampling.BICUBIC)
+        points_xy = ((heads_xy - corner) * size / window).astype(np.float32)
         if rng.random() < 0.5:
             image = ImageOps.mirror(image)
             points_xy[:, 0] = image.width - points_xy[:, 0]

@@ -172,7 +172,7 @@ class _Player:
     def _decode(self, packet: Packet | None, time: int) -> None:
         if packet:
             packet.data.pts, packet.data.dts = packet.time, None
-            self._lost_data |= packet.data.is_corrupt
+            self._lost_data |= packet.data.is_corrupt or any(packet.time == hole.end for hole in self._holes)
         try:
             frames = self._decoder.decode(packet.data if packet else None)
         except av.FFmpegError:

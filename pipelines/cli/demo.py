@@ -13,13 +13,24 @@ MARKER = ".cpnet-demo"
 CAMERAS = """\
 path: '{camera}/%Y-%m-%d/%H.%M.%S.mp4'
 timezone: UTC
+cameras:
+  gate:
+    size: [160, 120]
+    limit: 48
+    zones:
+      turnstiles: {polygon: [[0, 0], [80, 0], [80, 120], [0, 120]], area_m2: 8, limit: 2/m2}
+      forecourt: {polygon: [[80, 0], [160, 0], [160, 120], [80, 120]]}
+  hall:
+    limit: 60
+groups:
+  site: {cameras: [gate, hall], limit: 100}
 """
 
 
 def demo(
     context: typer.Context, folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo-output")
 ) -> None:
-    """Prepare, train, register and count on generated data. It downloads nothing."""
+    """Prepare, train, register, count and report on generated data. It downloads nothing."""
     import shutil
 
     from pipelines import synthetic
@@ -49,7 +60,7 @@ def demo(
         cpnet("prepare {}/labelled --out {}/prepared")
         cpnet("train {}/prepared --recipe tiny --epochs 25 --register demo")
         cpnet("evaluate {}/prepared --model models:/demo/1")
-        cpnet("count {}/archive --cameras {}/cameras.yaml --model models:/demo/1 --out {}/results")
+        cpnet("count {}/archive --cameras {}/cameras.yaml --model models:/demo/1 --out {}/results --keep-peaks")
     cpnet("results {}/results --until 2025-01-10T08:00:30")
-    cpnet("results {}/results --to {}/counts.csv")
-    print(f"\nThe results are in {folder.resolve()}: results/counts.delta, and counts.csv for a spreadsheet.")
+    print(f"\nThe results are in {folder.resolve()}/results/counts.delta.")
+    cpnet("report {}/results")

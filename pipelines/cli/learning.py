@@ -1,12 +1,23 @@
-"""The commands that work on labelled data: prepare, train, evaluate."""
+"""The commands that work on labelled data: prepare, train, evaluate, promote."""
 
 import json
+import re
 from typing import Annotated, Any
 
 import typer
 
 from cpnet.errors import UsageError
-from pipelines.cli.options import MAX_SIDE, REFERENCES, Exact, Json, Model, finish
+from pipelines.cli.options import (
+    MAX_SIDE,
+    REFERENCES,
+    UNFINISHED,
+    CamerasFile,
+    Exact,
+    Json,
+    Model,
+    finish,
+    read_cameras,
+)
 
 
 def _positive(value: float | None) -> float | None:
@@ -23,6 +34,9 @@ Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: 
 Register = Annotated[str, typer.Option(metavar="NAME", help="The model's name in the registry.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, where the same command would resume.")]
 
+Split = Annotated[str, typer.Option(metavar="NAME", help="test, val or train.")]
+
+FORMATS = "shanghaitech, ucf-qnrf, ucf-cc-50, worldexpo, cvat, label-studio, labelme, csv or no-people."
 QNRF_HELP = (
     "get UCF-QNRF from https://www.crcv.ucf.edu/data/ucf-qnrf/, unpack it, and give the folder that holds "
     "Train/ and Test/ as --data or CPNET_QNRF_DATA"
@@ -30,25 +44,33 @@ QNRF_HELP = (
 
 
 def prepare(
-    source: Annotated[str, typer.Argument(metavar="SRC", help="A data set as its authors publish it.")],
+    source: Annotated[
+        str, typer.Argument(metavar="SRC", help="A benchmark, or images with a labelling tool's export.")
+    ],
     out: Annotated[str, typer.Option(metavar="DIR", help="Where the Parquet files go.")],
     layout: Annotated[
         str | None,
-        typer.Option("--format", metavar="NAME", help="shanghaitech, ucf-qnrf, ucf-cc-50, worldexpo or no-people."),
+        typer.Option("--format", metavar="NAME", help=FORMATS),
     ] = None,
     max_side: Annotated[int, MAX_SIDE] = 2048,
+    label: Annotated[str | None, typer.Option(metavar="NAME", help="The label of heads, among several.")] = None,
+    cameras_file: CamerasFile = None,
 ) -> None:
     """Check a labelled data set and write it as Parquet."""
     from pipelines import prepare as preparation
 
-    findings = preparation.prepare(source, out, layout, max_side)
+    findings = preparation.prepare(
+        source, out, preparation.Reading(layout, label, max_side, read_cameras(cameras_file))
+    )
     print(*findings.lines(), f"Prepared data: {out}", sep="\n")
-    finish(len(findings.failures))
+    finish(len(findings.inventory.failures))
 
 
 def train(
     data: Data,
-    recipe: Annotated[str, typer.Option(metavar="NAME", help="general, paper or tiny.")] = "general",
+    recipe: Annotated[
+        str | None, typer.Option(metavar="NAME", help="general, fine-tune (with --init), paper or tiny.")
+    ] = None,
     init: Annotated[str | None, typer.Option(metavar="REF", help=f"The model to start from. {REFERENCES}")] = None,
     minutes: Minutes = None,
     register: Register = "cpnet",
@@ -60,14 +82,20 @@ def train(
     workers: Workers = None,
     fold: Fold = None,
     fresh: Fresh = False,
+    cameras_file: CamerasFile = None,
 ) -> None:
     """Train a model and register it. If it is interrupted, the same command resumes."""
     from pipelines.train import run
 
     given = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
     overrides = {name: value for name, value in given.items() if value is not None}
-    trained = run.train(run.Request(data, recipe, overrides, init, minutes, fold, workers, register, out, fresh))
-    print(f"Registered {trained.reference} (validation MAE {trained.validation_mae:.1f}, MLflow run {trained.run_id})")
+    recipe = recipe or ("fine-tune" if init else "general")
+    cameras = read_cameras(cameras_file)
+    trained = run.train(
+        run.Request(data, recipe, overrides, init, minutes, fold, workers, register, out, fresh, cameras)
+    )
+    score = "not validated" if trained.validation_mae is None else f"validation MAE {trained.validation_mae:.1f}"
+    print(f"Registered {trained.reference} ({score}, MLflow run {trained.run_id})")
     finish(trained.unusable_inputs)
 
 
@@ -93,24 +121,70 @@ def train_qnrf(
 def evaluate(
     data: Data,
     model: Model = "cpnet",
-    split: Annotated[str, typer.Option(metavar="NAME", help="test, val or train.")] = "test",
+    split: Split = "test",
     fold: Fold = None,
+    cameras_file: CamerasFile = None,
+    worst: Annotated[str | None, typer.Option(metavar="DIR", help="Write the ten worst images as pictures.")] = None,
     exact: Exact = False,
     as_json: Json = False,
 ) -> None:
     """Score a model against labelled counts."""
     from pipelines import evaluate as evaluation
+    from pipelines.progress import say
 
-    summary = evaluation.evaluate(data, model, split, fold, exact)
+    summary = evaluation.evaluate(
+        evaluation.Selection(data, split, fold, read_cameras(cameras_file)), model, exact, worst
+    )
     if as_json:
         print(json.dumps(summary))
     else:
         print(_scores_line(f"{summary['model']} on {split}", summary))
-        for name, scores in (summary.get("datasets", {}) | summary.get("scenes", {})).items():
-            print(_scores_line(f"  {name}", scores))
+        for key, title in (
+            ("datasets", "data set"),
+            ("crowd_sizes", "crowd of"),
+            ("cameras", "camera"),
+            ("scenes", "scene"),
+        ):
+            for name, scores in summary.get(key, {}).items():
+                print(_scores_line(f"  {title} {name}", scores))
         if "scenes" in summary:
             print(f"  mean of the scenes' MAE: {summary['scene_mean_mae']:.2f}")
+    if summary["seen_in_training"] and split == "test":
+        say(f"Warning: the model trained on {summary['seen_in_training']} of these images, so the scores flatter it.")
     finish(summary["unusable_inputs"])
+
+
+def promote(
+    reference: Annotated[str, typer.Argument(metavar="REF", help="models:/NAME/VERSION; with --undo, NAME.")],
+    data: Annotated[
+        list[str] | None, typer.Option(metavar="DIR", help="Labelled images that neither model has seen.")
+    ] = None,
+    fold: Fold = None,
+    cameras_file: CamerasFile = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the model's last promotion.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Make a model the @champion, if it beats the present one. The exit status is 1 if it does not."""
+    if undo == bool(data):
+        raise UsageError("give either --data DIR or --undo")
+    from dataclasses import asdict
+
+    from pipelines import promote as promotion
+    from pipelines.evaluate import Selection
+
+    if not data:
+        name = re.split("[/@]", reference.removeprefix("models:/"))[0]
+        restored = promotion.undo(name)
+        print(f"The champion is models:/{name}/{restored} again." if restored else f"{name} has no champion now.")
+        return
+    verdict = promotion.promote(reference, Selection(data, "test", fold, read_cameras(cameras_file)))
+    text = (
+        "On {images} images: MAE {candidate_mae:.2f} for {candidate}, and {champion_mae:.2f} for {champion}.\n"
+        "The difference is {difference:+.2f} (95% interval {difference_low:+.2f} to {difference_high:+.2f}).\n"
+    ) + ("Promoted: {candidate} is the champion." if verdict.promoted else "Refused: it is not clearly better.")
+    print(json.dumps(asdict(verdict)) if as_json else text.format(**asdict(verdict)))
+    if not verdict.promoted:
+        raise typer.Exit(UNFINISHED)
 
 
 def _scores_line(title: str, scores: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ from pipelines.count.job import Job
 from pipelines.count.stages import Counted, ItemRows, blank_row
 from pipelines.count.summary import Summary
 from pipelines.count.units import Item, Refusal, Stretch, Unit
+from pipelines.peaks import keep_if_highest
 from pipelines.table import SCHEMA, CountsTable, Row, path_day, sql_in, sql_literal
 
 MAX_WAITING_UNITS = 20_000
@@ -56,6 +57,9 @@ class Committer:
             # The overwrite takes all rows of these sources, so those that stay are written back.
             self._table.commit(pa.Table.from_pylist([*kept, *rows], SCHEMA), replacing)
             self.has_committed = True
+            ranked = sorted((peak for counted in batch for peak in counted.peaks), key=lambda peak: peak.count)
+            for peak in {(peak.camera, peak.timestamp.date()): peak for peak in ranked}.values():
+                keep_if_highest(self._table.url, peak)
 
     def _earlier_rows(self, units: list[Unit]) -> dict[str, list[Row]]:
         """By source: the table's rows for every source that the batch touches, if any may be replaced."""

@@ -1,7 +1,7 @@
 """Runs the stages over units, in this process or on Ray Data. Either way results come in the units' order."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from cpnet.counter import Counter
 from cpnet.weights import Weights
@@ -19,7 +19,7 @@ CPU_WORKERS_PER_NODE = 8
 
 
 class Inference:
-    def __init__(self, job: Job, weights: Weights, threads: int | None = None) -> None:
+    def __init__(self, job: Job, weights: dict[str, Weights], threads: int | None = None) -> None:
         import torch
 
         from cpnet.hardware import keep_freed_memory
@@ -28,14 +28,14 @@ class Inference:
             torch.set_num_threads(threads)
         keep_freed_memory()
         self._job = job
-        self._counter = Counter(weights, exact=job.exact, max_side=job.max_side)
+        self._counter_of = cache(lambda name: Counter(weights[name], exact=job.exact))
 
     def __call__(self, parcel: Decoded | Sequence[Unit]) -> list[Counted]:
-        return infer(self._counter, parcel if isinstance(parcel, Decoded) else decode(self._job, parcel))
+        return infer(self._job, self._counter_of, parcel if isinstance(parcel, Decoded) else decode(self._job, parcel))
 
 
 class LocalEngine:
-    def __init__(self, job: Job, weights: Weights) -> None:
+    def __init__(self, job: Job, weights: dict[str, Weights]) -> None:
         self._job, self._weights = job, weights
 
     @cached_property
@@ -48,7 +48,7 @@ class LocalEngine:
 
 
 class RayEngine:
-    def __init__(self, job: Job, weights: Weights, cluster: Cluster) -> None:
+    def __init__(self, job: Job, weights: dict[str, Weights], cluster: Cluster) -> None:
         self._job, self._weights, self._cluster = job, weights, cluster
 
     def run(self, units: Sequence[Unit]) -> Iterator[Counted]:

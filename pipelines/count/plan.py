@@ -15,12 +15,13 @@ from cpnet.cameras.origin import find_origin, folder_span
 from cpnet.errors import UsageError
 from pipelines import storage
 from pipelines.count.job import Job
-from pipelines.count.kinds import extension, litter_label
+from pipelines.count.kinds import Kind, extension, kind_of, litter_label
 from pipelines.count.sources import LIST_EXTENSIONS, find_files
 from pipelines.count.summary import Summary
+from pipelines.peaks import PEAKS_FOLDER
 from pipelines.scratch import scratch_database
 from pipelines.storage import File
-from pipelines.table import SCHEMA, TABLE_NAME, CountsTable, path_day, sql_in
+from pipelines.table import SCHEMA, TABLE_NAME, CountsTable, path_day, results_folder, sql_in
 
 BATCH_FILES = 50_000
 LISTING = pa.schema(
@@ -33,6 +34,7 @@ LISTING = pa.schema(
         "alias": pa.string(),
         "root": pa.string(),
         "settings": pa.string(),
+        "models": pa.string(),
         "day": pa.string(),
     }
 )
@@ -44,7 +46,7 @@ CREATE TABLE units AS
 SELECT file, ledger.settings, unit, units,
        ledger.version = listing.version AND NOT bool_or(retry) AS sound,
        ledger.settings = listing.settings AS same_settings,
-       bool_and(model = $model) AS same_model,
+       bool_and(list_contains(string_split(listing.models, chr(10)), model)) AS same_model,
        NOT bool_or(gave_way OR status = 'failed') AS whole,
        bool_or(status = 'failed') AS failed
 FROM ledger JOIN listing ON file = url
@@ -97,7 +99,7 @@ def plan(job: Job, table: CountsTable | None, summary: Summary) -> Iterator[Plan
         days = [day for (day,) in database.execute("SELECT DISTINCT day FROM listing").fetchall()]
         ledger = table.scan(LEDGER, sql_in("path_day", days)) if table and days else SCHEMA.empty_table()
         database.register("ledger", ledger)
-        database.execute(UNITS_QUERY, {"model": job.model})
+        database.execute(UNITS_QUERY)
         database.execute(FINISHED_QUERY, {"recount": job.recount})
         database.execute(PENDING_QUERY, {"recount": job.recount})
         totals = "SELECT count(*), count(*) FILTER (WHERE outdated), count(*) FILTER (WHERE failed) FROM finished"
@@ -120,7 +122,9 @@ def _load_listing(database: duckdb.DuckDBPyConnection, job: Job, summary: Summar
 
 
 def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
-    own_table = f"{storage.canonical(job.out)}/{TABLE_NAME}/" if job.out else None
+    # A run must not count what it writes, should that lie inside a source.
+    outputs = [f"{results_folder(job.out)}/{name}/" for name in (TABLE_NAME, PEAKS_FOLDER)] if job.out else []
+    own_output = (*outputs, *([f"{job.extras.heatmaps}/"] if job.extras.heatmaps else []))
 
     def prune(folder: str, root: str) -> bool:
         span = folder_span(job.cameras, folder, root)
@@ -129,10 +133,11 @@ def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
         return pruned
 
     footage, unseen = 0, set(job.cameras.named)
+    all_models = "\n".join(model.name for model in job.models.values())
     for source in job.sources:
         before = footage + summary.pruned_folders
         for file, root in find_files(source, prune if job.window else None):
-            if own_table and file.url.startswith(own_table):
+            if file.url.startswith(own_output):
                 continue
             if label := _litter(file, root):
                 summary.files += 1
@@ -148,7 +153,8 @@ def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
                 summary.files += 1
                 summary.deferred += 1
                 continue
-            yield (*file, root, job.settings_hash(camera, file.url), path_day(file.url))
+            models = all_models if kind_of(file.url) is Kind.ARCHIVE else job.model_of(camera).name
+            yield (*file, root, job.settings_hash(camera, file.url), models, path_day(file.url))
         # A shell's `photos/*` brings litter along. An empty folder, though, may be a disk that is not mounted.
         if footage + summary.pruned_folders == before and not os.path.isfile(source):
             raise _nothing_in(source)

@@ -15,7 +15,7 @@ MAX_PARAMETER_CHARACTERS = 5000
 def record(job: Job, summary: Summary, started_s: float, finished: bool) -> None:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
     parameters = {
-        "model": job.model,
+        "model": job.model.name,
         "sources": " ".join(job.sources)[:MAX_PARAMETER_CHARACTERS],
         "out": job.out,
         "every_s": job.cameras.default.every.total_seconds(),

@@ -41,7 +41,9 @@ class Execution:
     commit_every_s: float = 30.0
 
 
-def count(job: Job, weights: Weights, execution: Execution, summary: Summary, show: Callable[[Row], None]) -> None:
+def count(
+    job: Job, weights: dict[str, Weights], execution: Execution, summary: Summary, show: Callable[[Row], None]
+) -> None:
     """Rows go to the table at `job.out`, or else to `show`. `summary` is filled in on the way."""
     table = CountsTable.open(job.out) if job.out else None
     with plan(job, table, summary) as planned, ExitStack() as stack:

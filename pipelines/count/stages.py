@@ -1,19 +1,27 @@
 """The two working stages, decode and infer. A plain loop and Ray Data run the same functions."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import timedelta
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+from PIL import Image
 
 from cpnet.cameras.origin import Start
-from cpnet.counter import Counter
+from cpnet.cameras.view import View
+from cpnet.counter import Counter, Result
+from cpnet.drawing import encoded, overlay
 from cpnet.errors import UnreadableError
 from cpnet.flags import frame_hash
-from cpnet.images import Picture
+from cpnet.images import DEFAULT_MAX_SIDE, Picture
+from cpnet.labels.scenes import frame_name
 from cpnet.video import SECOND
+from cpnet.zones import count_zones, pack_coarse
+from pipelines import storage
 from pipelines.count.decoder import decoder
 from pipelines.count.job import Job
 from pipelines.count.reader import PassingError
 from pipelines.count.units import Item, Refusal, Still, Stretch, Unit
+from pipelines.peaks import LONGEST_SIDE, Peak
 from pipelines.table import SCHEMA, Row, path_day
 
 
@@ -24,31 +32,64 @@ class ItemRows:
     passing_failure: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class Counted:
     unit: Unit
     items: list[ItemRows]
     """One for each of the unit's items."""
+    peaks: list[Peak] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Frame:
+    row: Row
+    """It still lacks its count."""
+    picture: Picture
+    view: View
 
 
 @dataclass(frozen=True)
 class Decoded:
     units: list[Counted]
-    waiting: list[tuple[Row, Picture]]
-    """The rows that still lack their count."""
+    waiting: list[Frame]
 
 
 def decode(job: Job, units: Sequence[Unit]) -> Decoded:
-    waiting: list[tuple[Row, Picture]] = []
+    waiting: list[Frame] = []
     return Decoded([Counted(u, [_decode_item(job, u, item, waiting) for item in u.items]) for u in units], waiting)
 
 
-def infer(counter: Counter, decoded: Decoded) -> list[Counted]:
-    results = counter.count_pictures([picture for _, picture in decoded.waiting])
-    for (row, picture), result in zip(decoded.waiting, results, strict=True):
-        row.update(status="ok", count=result.count, width=result.width, height=result.height)
-        row.update(flags=[*result.flags, *row["flags"]], frame_hash=frame_hash(picture.pixels))
+def infer(job: Job, counter_of: Callable[[str], Counter], decoded: Decoded) -> list[Counted]:
+    fullest: dict[tuple[str | None, date], tuple[Frame, Result]] = {}
+    for model in {frame.row["model"] for frame in decoded.waiting}:
+        frames = [frame for frame in decoded.waiting if frame.row["model"] == model]
+        results = counter_of(model).count_pictures([f.picture for f in frames], [f.view.counted for f in frames])
+        for frame, result in zip(frames, results, strict=True):
+            row = _fill_in(job, frame, result)
+            if job.extras.peaks and row["timestamp"] and not row["flags"]:
+                day = (row["camera"], row["timestamp"].date())
+                fullest[day] = max(fullest.get(day, (frame, result)), (frame, result), key=lambda pair: pair[1].count)
+    decoded.units[0].peaks = [
+        Peak.of(frame.row, _overlay(frame, result, LONGEST_SIDE)) for frame, result in fullest.values()
+    ]
     return decoded.units
+
+
+def _fill_in(job: Job, frame: Frame, result: Result) -> Row:
+    row, view, extras = frame.row, frame.view, job.extras
+    row.update(status="ok", count=result.count, width=result.width, height=result.height)
+    row.update(flags=[*result.flags, *row["flags"]], frame_hash=frame_hash(frame.picture.pixels))
+    row["zones"] = count_zones(result.density, result.grid, view.zones, view.counted)
+    row["density"] = pack_coarse(result.density, result.grid) if extras.density else None
+    row["points"] = result.points().astype(float).round(2).tolist() if extras.points else None
+    if extras.heatmaps:
+        name = frame_name(row["camera"], row["source"], row["timestamp"], row["offset_s"])
+        storage.write(f"{extras.heatmaps}/{name}.jpg", encoded(_overlay(frame, result, DEFAULT_MAX_SIDE), quality=85))
+    return row
+
+
+def _overlay(frame: Frame, result: Result, longest_side: int) -> Image.Image:
+    return overlay(frame.picture.pixels, result.density, f"{result.count:.0f}", longest_side)
 
 
 def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None = None) -> Row:
@@ -62,7 +103,7 @@ def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None
         "status": "empty",
         "zones": [],
         "flags": ["ambiguous_time"] if start.ambiguous else [],
-        "model": job.model,
+        "model": job.model_of(item.origin.settings).name,
         "file": file.url,
         "version": file.version,
         "unit": unit.number,
@@ -77,7 +118,7 @@ def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None
     }
 
 
-def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[tuple[Row, Picture]]) -> ItemRows:
+def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[Frame]) -> ItemRows:
     rows: list[Row] = []
     file = unit.pending.file
     start = item.start if isinstance(item, Stretch) else item.origin.start(None, "", file.modified_s, timedelta())
@@ -85,10 +126,12 @@ def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[tuple[Row, Pict
         if isinstance(item, Refusal):
             raise (PassingError if item.passing else UnreadableError)(item.cause)
         if isinstance(item, Still):
-            (picture,) = decoder().ask(job.decode_timeout_s, "still", file, item.member, job.max_side)
+            (picture,) = decoder().ask(
+                job.decode_timeout_s, "still", file, item.member, job.model_of(item.origin.settings).max_side
+            )
             start = item.origin.start(picture.taken, "EXIF", file.modified_s, timedelta())
             rows.append(blank_row(job, unit, item, start))
-            waiting.append((rows[0], picture))
+            waiting.append(Frame(rows[0], picture, item.origin.settings.view))
         else:
             for row in _decode_stretch(job, unit, item, waiting):
                 rows.append(row)
@@ -102,13 +145,13 @@ def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[tuple[Row, Pict
     return ItemRows(rows, start, False)
 
 
-def _decode_stretch(job: Job, unit: Unit, stretch: Stretch, waiting: list[tuple[Row, Picture]]) -> Iterator[Row]:
-    request = (stretch.member, stretch.video, stretch.slots, job.max_side)
+def _decode_stretch(job: Job, unit: Unit, stretch: Stretch, waiting: list[Frame]) -> Iterator[Row]:
+    request = (stretch.member, stretch.video, stretch.slots, job.model_of(stretch.origin.settings).max_side)
     for found in decoder().ask(job.decode_timeout_s, "frames", unit.pending.file, *request) if stretch.slots else ():
         row = blank_row(job, unit, stretch, stretch.start, found.time)
         if found.picture:
             row["flags"] += found.flags
-            waiting.append((row, found.picture))
+            waiting.append(Frame(row, found.picture, stretch.origin.settings.view))
         else:
             row.update(status="failed", error="the video's data for this moment cannot be decoded")
         yield row

@@ -1,20 +1,21 @@
 """A training run's record in MLflow."""
 
+import tempfile
 import time
 from dataclasses import asdict
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from mlflow.entities import Metric, Param
 
 from cpnet.counter import Counter
-from cpnet.density import density_map
-from cpnet.drawing import beside_densities
 from cpnet.errors import describe
 from cpnet.examples import Example
 from cpnet.training.loop import Step
 from cpnet.training.recipes import Recipe
 from pipelines import tracking
+from pipelines.evaluate import comparison_picture
 from pipelines.progress import say
 
 STEPS_PER_POINT = 20
@@ -39,7 +40,13 @@ class TrainingLog:
             return
         values = {"train_loss": fmean(self._losses), "learning_rate": step.learning_rate}
         self._losses.clear()
-        scores = _flattened({key: value for key, value in (step.validation or {}).items() if key != "scenes"})
+        scores = _flattened(
+            {
+                key: value
+                for key, value in (step.validation or {}).items()
+                if key not in ("scenes", "cameras", "crowd_sizes")
+            }
+        )
         self.metrics(values | {f"val_{key}": value for key, value in scores.items() if value is not None}, step.number)
 
     def metrics(self, values: dict[str, float], step: int) -> None:
@@ -58,12 +65,10 @@ class TrainingLog:
     def sample_maps(self, counter: Counter, validation: list[Example], recipe: Recipe) -> None:
         ranked = sorted(validation, key=lambda example: example.count)
         for place in {round(n * (len(ranked) - 1) / (SAMPLE_MAPS - 1)) for n in range(SAMPLE_MAPS)}:
-            example = ranked[place]
-            pixels = example.pixels()
-            result = counter(pixels)
-            target = density_map(example.points_xy, example.width, example.height, recipe.kernel)
-            name = f"density_maps/{place}_labelled_{example.count}_counted_{result.count:.0f}.png"
-            self._tracker.log_image(self.run_id, beside_densities(pixels, target, result.density), name)
+            name, content = comparison_picture(counter, ranked[place], recipe.kernel)
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, name).write_bytes(content)
+                self._tracker.log_artifacts(self.run_id, folder, "density_maps")
 
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
 from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import fingerprint, select_split
@@ -26,6 +27,7 @@ from pipelines.train.log import TrainingLog
 from pipelines.train.worker import Task
 
 EXPERIMENT = "cpnet-train"
+SELF_CHECK_IMAGES = 8
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,14 @@ class Request:
     register: str = "cpnet"
     out: str | None = None
     fresh: bool = False
+    cameras: Cameras | None = None
 
 
 @dataclass(frozen=True)
 class Trained:
     reference: str
     run_id: str
-    validation_mae: float
+    validation_mae: float | None
     unusable_inputs: int
 
 
@@ -57,27 +60,33 @@ def train(request: Request) -> Trained:
         raise UsageError(f"--out {request.out} must end in {SUFFIX}")
     find_recipe(request.recipe)
     initial = registry.resolve(request.init) if request.init else None
-    data = load_labelled(request.data)
+    data = load_labelled(request.data, request.cameras)
     training, validation = (select_split(data.examples, split, request.fold) for split in ("train", "val"))
     recipe = replace(find_recipe(request.recipe, {example.dataset for example in training}), **request.overrides)
     if initial:
         # Statistics learnt from a whole data set are better than those of a few new frames.
         recipe = replace(recipe, architecture=initial.architecture, normalisation_steps=0)
+    held_out = len(validation)
+    if not held_out and len(training) > 1:
+        say("All frames are of one clip or camera-day, so none can validate: the last checkpoint is kept.")
+        validation, recipe = training[:SELF_CHECK_IMAGES], replace(recipe, validate_every=recipe.epochs)
     check_training(recipe, training, validation, request.workers or 1)
     task = Task(initial.network() if initial else fresh_network(recipe), recipe, training, validation, request.minutes)
     origin = {
         "recipe": request.recipe,
         "data_fingerprint": fingerprint(training + validation),
         "train_images": len(training),
-        "val_images": len(validation),
+        "val_images": held_out,
         "init": initial.name if initial else None,
         "minutes": request.minutes,
     }
-    say(f"Training on {len(training)} images with the {request.recipe} recipe; {len(validation)} validate.")
+    say(f"Training on {len(training)} images with the {request.recipe} recipe; {held_out} validate.")
     with _run_folder(repr((recipe, origin, request.register)), request.fresh) as folder, _tracked(folder) as log:
         log.parameters(recipe, origin)
         best_weights, best_step, best_mae = read_best(_fit_in_view(task, request.workers, folder, log))
-        history = origin | {"steps": best_step, "val_mae": best_mae}
+        seen = {example.digest for example in training + validation} | (initial.seen_images if initial else set())
+        validation_mae = best_mae if held_out else None
+        history = origin | {"steps": best_step, "val_mae": validation_mae, "seen_images": sorted(seen)}
         weights = encode_weights(best_weights, recipe.architecture, data.max_side, history)
         if request.out:
             storage.write(storage.canonical(request.out), weights)
@@ -85,7 +94,7 @@ def train(request: Request) -> Trained:
         log.sample_maps(Counter(parse_weights(weights, "the trained model")), validation, recipe)
         reference = registry.register(weights, request.register, log.run_id)
     _warn_if_no_better_than_a_guess(task, best_mae)
-    return Trained(reference, log.run_id, best_mae, data.failures)
+    return Trained(reference, log.run_id, validation_mae, data.failures)
 
 
 def _fit_in_view(task: Task, workers: int | None, folder: Path, log: TrainingLog) -> Path:

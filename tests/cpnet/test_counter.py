@@ -43,7 +43,7 @@ def test_points_are_in_the_originals_pixels_when_it_was_shrunk(toy_model):
 def test_mixed_sizes_keep_their_order(toy_model):
     counter = cpnet.load(toy_model)
     images = [SCENE, SCENE.crop((0, 0, 50, 50)), SCENE.rotate(180), SCENE.crop((0, 0, 1, 1))]
-    together = counter.count_pictures(list(map(load_picture, images)))
+    together = counter.count_pictures(list(map(load_picture, images)), [None] * 4)
     assert [result.count for result in together] == pytest.approx([counter(image).count for image in images], rel=1e-3)
 
 

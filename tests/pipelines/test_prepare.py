@@ -114,7 +114,7 @@ def test_worldexpo_counts_within_the_roi_and_scores_by_scene(tmp_path, run, toy_
             expected[image.name] = int((points[:, 0] <= 80).sum())
     examples = examples_of(tmp_path)
     assert {example.name.split("/")[-1]: example.count for example in examples} == expected
-    assert not any(example.pixels()[:, 82:].any() for example in examples)
+    assert {example.seen()[0].shape for example in examples} == {(120, 80, 3)}
     assert [len({e.scene for e in select_split(examples, split)}) for split in ("train", "val")] == [1, 1]
     (scores,) = run("evaluate", tmp_path, "--model", toy_model, "--json").rows
     assert {scene: part["images"] for scene, part in scores["scenes"].items()} == {"104207": 1, "200608": 3}

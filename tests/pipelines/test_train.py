@@ -30,7 +30,8 @@ def test_two_workers_take_the_step_of_one_worker_with_the_doubled_batch(toy_spli
     alone.state.save(tmp_path)
     one = load_file(tmp_path / CHECKPOINT_FILE)
     assert steps[0].loss == pytest.approx(step.loss, rel=1e-5)
-    assert steps[0].validation == pytest.approx(step.validation, rel=1e-3)
+    assert steps[0].validation["mae"] == pytest.approx(step.validation["mae"], rel=1e-3)
+    assert steps[0].validation["images"] == 3
     gradients = [name for name in one if name.endswith("/exp_avg")]
     assert len(gradients) > 100
     for name in gradients:

@@ -1,0 +1,72 @@
+"""Reading YAML nodes, which keep their line numbers and their text as typed: a camera called 01 or No stays that."""
+
+import difflib
+import math
+import unicodedata
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import yaml
+
+from cpnet.errors import UsageError
+
+T = TypeVar("T")
+Entries = dict[str, yaml.Node]
+
+
+def mapping(node: yaml.Node | None, known: Collection[str] | None = None) -> Entries:
+    if node is None or (isinstance(node, yaml.ScalarNode) and not node.value):
+        return {}
+    if not isinstance(node, yaml.MappingNode):
+        raise mistake(node, "expected lines of the form `key: value`")
+    entries = {}
+    for key_node, item in node.value:
+        key = value(key_node, str)
+        if known is not None and key not in known:
+            raise mistake(key_node, f"unknown key {key!r}{hint(key, known) or '; the keys are ' + ', '.join(known)}")
+        if key in entries:
+            raise mistake(key_node, f"{key!r} is given twice")
+        entries[key] = item
+    return entries
+
+
+def sequence(node: yaml.Node, expected: str, lengths: range = range(1, 10_000)) -> list[yaml.Node]:
+    if not isinstance(node, yaml.SequenceNode) or len(node.value) not in lengths:
+        raise mistake(node, f"expected {expected}")
+    return list(node.value)
+
+
+def value(node: yaml.Node, parse: Callable[[str], T]) -> T:
+    if not isinstance(node, yaml.ScalarNode) or not node.value:
+        raise mistake(node, "expected one value; put a path in 'single quotes'")
+    if set("“”‘’") & {node.value[0], node.value[-1]}:  # noqa: RUF001
+        raise mistake(node, f"{node.value} has typographic quotes; type plain ones")
+    with blaming(node):
+        return parse(unicodedata.normalize("NFC", node.value))
+
+
+def number(text: str) -> float:
+    try:
+        if math.isfinite(parsed := float(text)):
+            return parsed
+    except ValueError:
+        pass
+    raise UsageError(f"{text!r} is not a number such as 1200 or 2.5")
+
+
+@contextmanager
+def blaming(node: yaml.Node) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise mistake(node, str(error)) from None
+
+
+def mistake(node: yaml.Node, message: str) -> UsageError:
+    return UsageError(f"line {node.start_mark.line + 1}: {message}")
+
+
+def hint(typed: str, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(typed, list(choices), n=1)
+    return f"; did you mean {close[0]}?" if close else ""

@@ -1,0 +1,45 @@
+"""Which camera a labelled frame is from, and which other frames are too like it to validate against."""
+
+import posixpath
+import re
+from datetime import datetime
+
+from cpnet.cameras.config import Cameras
+from cpnet.cameras.origin import digest, find_origin
+from cpnet.labels.layouts import Entry
+from cpnet.times import day_in_path
+
+SAMPLED_NAME = re.compile(r"(?:[0-9a-f]{8}-(?=.+__.+__.+))?(?P<camera>.+)__(?P<day>[\w-]+?)__[\w-]+")
+NUMBERED_FRAME = re.compile(r"(.*(?:frame|clip|seq|vid|mp4|avi).*?)[\W_]*\d+", re.IGNORECASE)
+NO_CAMERA = "no-camera"
+
+
+def safe_name(text: str) -> str:
+    """Text from a user's files as a part of a file name. Different texts stay different."""
+    plain = re.sub(r"[^A-Za-z0-9-]+", "_", text).strip("_-")[:60]
+    return plain if plain == text else f"{plain}-{digest(text)[:6]}".lstrip("-")
+
+
+def frame_name(camera: str | None, source: str, timestamp: datetime | None, offset_s: float | None) -> str:
+    """A frame's file name, without its extension. Camera and scene can be read back from it, wherever it travels."""
+    scene = f"{timestamp:%Y-%m-%d}" if timestamp else safe_name(posixpath.basename(source))
+    moment = f"{timestamp:%H%M%S}" if timestamp else f"{offset_s or 0:06.0f}"
+    return f"{safe_name(camera or NO_CAMERA)}__{scene}__{moment}-{digest(source, offset_s)[:8]}"
+
+
+def place(cameras: Cameras, root: str, entry: Entry, taken: datetime | None) -> tuple[str | None, str | None]:
+    if not entry.marked:
+        return None, entry.scene
+    folder, name = posixpath.split(entry.image)
+    stem = posixpath.splitext(name)[0]
+    if sampled := SAMPLED_NAME.fullmatch(stem):
+        known = {safe_name(camera): camera for camera in cameras.named} | {NO_CAMERA: None}
+        return known.get(sampled["camera"], sampled["camera"]), f"{sampled['camera']} {sampled['day']}"
+    origin = find_origin(cameras, entry.image, root)
+    camera = entry.marked.camera or (None if origin.guessed and origin.camera == "images" else origin.camera)
+    moment = origin.reading and origin.reading.start
+    day = moment.date() if moment else day_in_path(entry.image.removeprefix(root)) or (taken and taken.date())
+    if day:
+        return camera, f"{camera or NO_CAMERA} {day}"
+    numbered = NUMBERED_FRAME.fullmatch(f"{folder}/{stem}".removeprefix(f"{root}/"))
+    return camera, entry.marked.clip or (numbered[1] if numbered else None)

@@ -1,0 +1,1 @@
+"""The morning report: what needs attention, then occupancy by camera, zone and group."""

@@ -1,0 +1,160 @@
+"""From results to findings: breaches, troubled cameras, and each place's occupancy."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
+
+import numpy as np
+
+from cpnet.cameras.config import Cameras
+from cpnet.times import Window, day_span
+from pipelines.report.load import CameraFrames, Listing, Results
+from pipelines.report.series import Aggregates, Mask, Series, Spell, Values
+
+FROZEN_FRAMES = 3
+FROZEN_S = 30
+BUCKETS_S = (1, 10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400)
+MAX_BUCKETS = 750
+BUCKETS_ON_A_PAGE = 200_000
+
+
+@dataclass(frozen=True)
+class Place:
+    """A camera, one of its zones, or a group."""
+
+    zone: str | None
+    limit: float | None
+    area_m2: float | None
+    overall: Aggregates
+    buckets: Aggregates
+    week: Values
+    peaks: list[tuple[float, float]]
+    breaches: list[Spell]
+
+
+@dataclass
+class Section:
+    kind: str
+    """`camera` or `group`."""
+    name: str
+    step_s: int
+    edges: Values
+    places: list[Place] = field(default_factory=list)
+    troubles: dict[str, list[Spell]] = field(default_factory=dict)
+    left_out: int = 0
+    model_changes: list[tuple[float, str]] = field(default_factory=list)
+    members: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Findings:
+    start: float
+    end: float
+    zone: tzinfo
+    min_duration_s: float
+    sections: list[Section]
+    failed: Listing
+    untimed: Listing
+
+
+def analyse(results: Results, cameras: Cameras, window: Window, only: list[str], min_duration_s: float) -> Findings:
+    names = sorted(set(only) or {*results.cameras(), *cameras.named})
+    start, end = _period(results, cameras, window)
+    places = sum(1 + len(cameras.named.get(name, cameras.default).view.zones) for name in names)
+    analyst = _Analyst(cameras, start, end, min_duration_s, min(MAX_BUCKETS, BUCKETS_ON_A_PAGE // max(1, places)))
+    groups = {name: group for name, group in cameras.groups.items() if set(group.cameras) <= set(names)}
+    sections, grouped = [], {}
+    for name in names:
+        section, series = analyst.camera(name, results.frames(name))
+        sections.append(section)
+        if any(name in group.cameras for group in groups.values()):
+            grouped[name] = series
+    totals = [analyst.group(name, [grouped[member] for member in group.cameras]) for name, group in groups.items()]
+    zone = cameras.display_timezone
+    return Findings(start, end, zone, min_duration_s, totals + sections, results.failed, results.untimed)
+
+
+def _period(results: Results, cameras: Cameras, window: Window) -> tuple[float, float]:
+    """An open end closes at the first or the last frame of any camera."""
+    query = "SELECT min(time), max(time), arg_max(camera, time) FROM frames"
+    ((first, last, latest),) = results.database.sql(query).fetchall()
+    if first is None:
+        first = last = (window.until or datetime.now()).timestamp()
+    else:
+        last += _series(cameras, latest, results.frames(latest)).spans[-1]
+    start = window.since.timestamp() if window.since else first
+    return start, max(start, window.until.timestamp() if window.until else float(last))
+
+
+def _series(cameras: Cameras, name: str, frames: CameraFrames) -> Series:
+    return Series.of(frames.time, frames.count, cameras.named.get(name, cameras.default).every.total_seconds())
+
+
+@dataclass(frozen=True)
+class _Analyst:
+    cameras: Cameras
+    start: float
+    end: float
+    min_duration_s: float
+    max_buckets: int
+
+    def camera(self, name: str, frames: CameraFrames) -> tuple[Section, Series]:
+        view = self.cameras.named.get(name, self.cameras.default).view
+        everything = _series(self.cameras, name, frames)
+        frozen = _frozen(everything, frames)
+        trusted = ~frames.flagged & ~frozen
+        series = everything.where(trusted)
+        section = self._section("camera", name, everything.interval_s)
+        section.left_out, section.model_changes = int((~trusted).sum()), frames.model_changes
+        faults = {
+            "dark": frames.dark,
+            "blank": frames.blank & ~frames.dark,
+            "frozen": frozen,
+            "unreliable": frames.flagged & ~frames.dark & ~frames.blank,
+        }
+        section.troubles = {"missing": everything.gaps(self.start, self.end, self.min_duration_s)} if name else {}
+        section.troubles |= {kind: everything.spells(mask, self.min_duration_s) for kind, mask in faults.items()}
+        section.places.append(self._place(section, None, series, view.limit, view.area_m2))
+        defined = {zone.name: zone for zone in view.zones}
+        for zone_name in defined | frames.zones:
+            counts = frames.zones.get(zone_name, np.full(len(trusted), np.nan))
+            limit, area = (zone.limit, zone.area_m2) if (zone := defined.get(zone_name)) else (None, None)
+            section.places.append(self._place(section, zone_name, series.with_counts(counts[trusted]), limit, area))
+            if limit is not None:
+                unchecked = everything.spells(np.isnan(counts), self.min_duration_s)
+                section.troubles[f"counted without the zone {zone_name}"] = unchecked
+        return section, series
+
+    def group(self, name: str, members: list[Series]) -> Section:
+        group = self.cameras.groups[name]
+        series = Series.total(members, max(member.interval_s for member in members) or 1.0)
+        section = self._section("group", name, series.interval_s)
+        section.members = group.cameras
+        section.places.append(self._place(section, None, series, group.limit, None))
+        return section
+
+    def _section(self, kind: str, name: str, interval_s: float) -> Section:
+        """Its buckets are laid from local midnight, and are never shorter than its samples."""
+        shortest = max(interval_s, (self.end - self.start) / self.max_buckets)
+        step = next((step for step in BUCKETS_S if step >= shortest), math.ceil(shortest / 86400) * 86400)
+        zone = self.cameras.display_timezone
+        midnight = day_span(datetime.fromtimestamp(self.start, zone).date(), zone)[0].timestamp()
+        inner = np.arange(midnight + ((self.start - midnight) // step + 1) * step, self.end, step)
+        return Section(kind, name, step, np.r_[self.start, inner, self.end])
+
+    def _place(
+        self, section: Section, zone: str | None, series: Series, limit: float | None, area_m2: float | None
+    ) -> Place:
+        breaches = [] if limit is None else series.spells(series.counts > limit, self.min_duration_s)
+        overall, buckets = series.aggregate(np.array([self.start, self.end])), series.aggregate(section.edges)
+        week = series.by_weekday_and_hour(self.cameras.display_timezone)
+        return Place(zone, limit, area_m2, overall, buckets, week, series.peaks(), breaches)
+
+
+def _frozen(series: Series, frames: CameraFrames) -> Mask:
+    """Frames that only repeat the one before, for long enough that it is no accident. The first of them is real."""
+    repeats = np.r_[False, frames.picture[1:] == frames.picture[:-1]][: len(frames.time)] & ~frames.dark & ~frames.blank
+    frozen = np.zeros(len(repeats), bool)
+    for run in series.runs(repeats):
+        frozen[run] = run.stop - run.start >= FROZEN_FRAMES - 1 and series.spans[run].sum() >= FROZEN_S
+    return frozen

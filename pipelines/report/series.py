@@ -1,0 +1,132 @@
+"""Occupancy over time. Times are Unix seconds; each sample stands for the `span` of seconds that follows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import tzinfo
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+# One lost or flagged sample ends neither a breach nor a stretch of coverage.
+SLACK = 1.5
+LONGEST_INTERVAL_S = 3600.0
+PEAKS = 3
+PEAK_SPACING_S = 3600
+
+
+@dataclass(frozen=True)
+class Spell:
+    start: float
+    end: float
+    peak: float = 0.0
+    peak_at: float = 0.0
+    incomplete: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+@dataclass(frozen=True)
+class Aggregates:
+    """One value for each bucket between two edges. Mean and peak are NaN where there is no sample."""
+
+    frames: NDArray[np.int64]
+    mean: Values
+    peak: Values
+    coverage: Values
+    incomplete: Mask
+
+
+@dataclass(frozen=True)
+class Series:
+    times: Values
+    spans: Values
+    counts: Values
+    incomplete: Mask
+    """A group's total that lacks one of its cameras, and so is a lower bound."""
+
+    @classmethod
+    def of(cls, times: Values, counts: Values, usual_interval_s: float) -> "Series":
+        """`times` rise. The interval is read from them, as it may have changed on the way."""
+        steps = np.diff(times, append=np.nan)
+        local = pd.Series(np.where(steps > 0, steps, np.nan)).rolling(9, 3, center=True).median()
+        interval = np.minimum(local.fillna(usual_interval_s).to_numpy(), max(LONGEST_INTERVAL_S, usual_interval_s))
+        return cls(times, np.where(steps <= SLACK * interval, steps, interval), counts, np.zeros(len(times), bool))
+
+    @classmethod
+    def total(cls, members: Sequence["Series"], step_s: float) -> "Series":
+        """The sum of the members' means in each step."""
+        means = [pd.Series(member.counts).groupby(member.times // step_s).mean() for member in members]
+        table = pd.concat(means, axis=1).sort_index()
+        times, totals = table.index.to_numpy(float) * step_s, table.sum(axis=1).to_numpy(float)
+        return cls(times, np.full(len(times), step_s), totals, table.isna().any(axis=1).to_numpy())
+
+    def where(self, mask: Mask) -> "Series":
+        return Series(self.times[mask], self.spans[mask], self.counts[mask], self.incomplete[mask])
+
+    def with_counts(self, counts: Values) -> "Series":
+        return replace(self, counts=counts).where(~np.isnan(counts))
+
+    @property
+    def interval_s(self) -> float:
+        return float(np.median(self.spans)) if len(self.spans) else 0.0
+
+    def runs(self, mask: Mask) -> list[slice]:
+        """The stretches of consecutive samples for which `mask` holds."""
+        pauses = self.times[1:] - self.times[:-1] - self.spans[:-1]
+        joined = mask[1:] & mask[:-1] & (pauses <= SLACK * self.spans[:-1])
+        starts, lasts = np.flatnonzero(mask & ~np.r_[False, joined]), np.flatnonzero(mask & ~np.r_[joined, False])
+        return [slice(start, last + 1) for start, last in zip(starts.tolist(), lasts.tolist(), strict=True)]
+
+    def spells(self, mask: Mask, min_s: float) -> list[Spell]:
+        spells = []
+        for run in self.runs(mask):
+            start, end = float(self.times[run.start]), float(self.times[run.stop - 1] + self.spans[run.stop - 1])
+            if round(end - start, 3) >= min_s:
+                top = run.start + int(self.counts[run].argmax())
+                lacking = bool(self.incomplete[run].any())
+                spells.append(Spell(start, end, float(self.counts[top]), float(self.times[top]), lacking))
+        return spells
+
+    def gaps(self, start: float, end: float, min_s: float) -> list[Spell]:
+        since, until = np.r_[start, self.times + self.spans], np.r_[self.times, end]
+        tolerated = SLACK * np.r_[self.spans[:1], self.spans] if len(self.times) else -1
+        long = (until - since >= min_s * bool(len(self.times))) & (until - since > tolerated)
+        return [Spell(*ends) for ends in zip(since[long].tolist(), until[long].tolist(), strict=True)]
+
+    def aggregate(self, edges: Values) -> Aggregates:
+        buckets = len(edges) - 1
+        place = np.clip(np.searchsorted(edges, self.times, "right") - 1, 0, buckets - 1)
+        frames, seconds = np.bincount(place, minlength=buckets), np.bincount(place, self.spans, buckets)
+        peak = np.full(buckets, np.nan)
+        np.fmax.at(peak, place, self.counts)
+        covered = np.bincount(place, self.spans * ~self.incomplete, buckets)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            mean = np.bincount(place, self.counts * self.spans, buckets) / seconds
+            coverage = np.nan_to_num(np.minimum(1, covered / np.diff(edges)))
+        return Aggregates(frames, mean, peak, coverage, np.bincount(place, self.incomplete, buckets) > 0)
+
+    def peaks(self) -> list[tuple[float, float]]:
+        """The highest samples that lie at least an hour apart, as time and count."""
+        counts = self.counts.copy()
+        found: list[tuple[float, float]] = []
+        while len(found) < PEAKS and len(counts) and counts.max() >= 0:
+            top = counts.argmax()
+            found.append((float(self.times[top]), float(counts[top])))
+            counts[np.abs(self.times - self.times[top]) < PEAK_SPACING_S] = -1
+        return found
+
+    def by_weekday_and_hour(self, zone: tzinfo) -> Values:
+        """(7, 24) means of the complete samples, Monday first; NaN where there are none."""
+        whole = self.where(~self.incomplete)
+        # Every zone's offset is a multiple of a quarter of an hour.
+        quarters, quarter_of = np.unique(whole.times // 900, return_inverse=True)
+        local = pd.to_datetime(quarters.astype(np.int64) * 900, unit="s", utc=True).tz_convert(zone)
+        cell = (local.weekday * 24 + local.hour).to_numpy(np.int64)[quarter_of]
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(cell, whole.counts * whole.spans, 168) / np.bincount(cell, whole.spans, 168)
+        return np.asarray(means.reshape(7, 24), np.float64)
