@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cpnet.errors import UsageError
 from cpnet.images import Floats
-from cpnet.regions import Grid, Region, coverage
+from cpnet.regions import FRAME, Grid, Region, coverage
 
 COARSE = Grid(64, 48, cell=1)
 COARSE_TOTAL = 10_000
@@ -39,16 +39,24 @@ def count_zones(density: Floats, grid: Grid, zones: Sequence[Zone], counted: Reg
     ]
 
 
-def pack_coarse(density: Floats, grid: Grid) -> bytes:
-    """Each coarse cell's share of the count, in ten-thousandths, as zlib-compressed little-endian float16."""
+def pack_coarse(density: Floats, grid: Grid, counted: Region | None) -> bytes:
+    """A checksum of the counted region, then each cell's share of the count as zlib-compressed float16."""
     across, down = (_overlaps(fine, coarse) for fine, coarse in zip(grid.edges(), COARSE.edges(), strict=True))
-    cells = down.T @ density @ across
-    return zlib.compress((cells * COARSE_TOTAL / (cells.sum() or 1)).astype("<f2").tobytes())
+    cells = down.T @ density @ across * (coverage(counted, COARSE) > 0 if counted else 1)
+    return _checksum(counted) + zlib.compress((cells * COARSE_TOTAL / (cells.sum() or 1)).astype("<f2").tobytes())
 
 
-def unpack_coarse(packed: bytes, count: float) -> Floats:
-    shares = np.frombuffer(zlib.decompress(packed), "<f2").astype(np.float32).reshape(COARSE.shape)
+def unpack_coarse(packed: bytes, count: float, counted: Region | None) -> Floats:
+    if not packed.startswith(checksum := _checksum(counted)):
+        raise UsageError("it was counted with another `roi` or `exclude`, and only zones can be redrawn")
+    shares = np.frombuffer(zlib.decompress(packed[len(checksum) :]), "<f2").astype(np.float32).reshape(COARSE.shape)
     return np.asarray(shares * count / (shares.sum() or 1), np.float32)
+
+
+def _checksum(counted: Region | None) -> bytes:
+    """Of the bounds and the area, which do not depend on how a library orders corners."""
+    shape = counted.shape if counted else FRAME
+    return zlib.crc32(np.rint(np.array([*shape.bounds, shape.area]) * 9973).astype("<i4").tobytes()).to_bytes(4)
 
 
 def _overlaps(fine: NDArray[np.float64], coarse: NDArray[np.float64]) -> NDArray[np.float64]:

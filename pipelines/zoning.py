@@ -9,10 +9,12 @@ from cpnet.drawing import encoded, zones_picture
 from cpnet.errors import UsageError
 from cpnet.flags import frame_flags
 from cpnet.labels.scenes import safe_name
+from cpnet.times import Window
 from cpnet.zones import COARSE, count_zones, unpack_coarse
 from pipelines import storage
 from pipelines.count.job import Job
 from pipelines.frames import decode_frame, draw_frames
+from pipelines.results import conditions
 from pipelines.table import SCHEMA, CountsTable, sql_in
 
 TRIES = 5
@@ -39,12 +41,13 @@ def draw_zones(job: Job, only: str | None, out: str) -> Iterator[str]:
         raise UsageError("no readable frame belongs to a camera of the cameras file; for a loose frame, give --camera")
 
 
-def rezone(folder: str, cameras: Cameras) -> tuple[int, int]:
+def rezone(folder: str, cameras: Cameras, window: Window) -> tuple[int, int]:
     """The numbers of frames whose zones were redrawn, and of those that kept no density to redraw them from."""
     table = CountsTable.open_existing(folder)
     if not cameras.named:
         raise UsageError("the cameras file lists no cameras")
-    counted = f"status = 'ok' AND {sql_in('camera', cameras.named)}"
+    named = list(cameras.named)
+    counted = " AND ".join(["status = 'ok'", *conditions(table, window, named, known=named)])
     lacking = sum(map(len, table.scan(["camera"], f"{counted} AND density IS NULL")))
     days = table.scan(["path_day"], f"{counted} AND density IS NOT NULL")
     redrawn = 0
@@ -58,8 +61,12 @@ def rezone(folder: str, cameras: Cameras) -> tuple[int, int]:
 
 def _rezoned(batch: pa.RecordBatch, cameras: Cameras) -> pa.RecordBatch:
     zones = []
-    for row in batch.select(["camera", "count", "density"]).to_pylist():
+    for row in batch.select(["source", "camera", "count", "density"]).to_pylist():
         view = cameras.named[row["camera"]].view
-        zones.append(count_zones(unpack_coarse(row["density"], row["count"]), COARSE, view.zones, view.counted))
+        try:
+            density = unpack_coarse(row["density"], row["count"], view.counted)
+        except UsageError as error:
+            raise UsageError(f"{row['source']}: {error}; choose a later period with --since") from None
+        zones.append(count_zones(density, COARSE, view.zones, view.counted))
     field = SCHEMA.field("zones")
     return batch.set_column(SCHEMA.get_field_index("zones"), field, pa.array(zones, field.type))

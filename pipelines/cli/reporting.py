@@ -79,12 +79,14 @@ def report(
     )
 
 
-def rezone(folder: Results, cameras_file: RequiredCameras) -> None:
+def rezone(folder: Results, cameras_file: RequiredCameras, since: Since = None, until: Until = None) -> None:
     """Redraw the zones of frames that were counted with --keep-density. The footage is not needed."""
+    from cpnet.times import Window
     from pipelines import zoning
     from pipelines.table import keep_cameras_copy
 
-    redrawn, lacking = zoning.rezone(folder, read_cameras(cameras_file))
+    cameras = read_cameras(cameras_file)
+    redrawn, lacking = zoning.rezone(folder, cameras, Window.parse(since, until, cameras.display_timezone))
     if not redrawn:
         raise UsageError(f"no frame of these cameras in {folder} was counted with --keep-density")
     keep_cameras_copy(folder, cameras_file)

@@ -80,7 +80,7 @@ def _fill_in(job: Job, frame: Frame, result: Result) -> Row:
     row.update(status="ok", count=result.count, width=result.width, height=result.height)
     row.update(flags=[*result.flags, *row["flags"]], frame_hash=frame_hash(frame.picture.pixels))
     row["zones"] = count_zones(result.density, result.grid, view.zones, view.counted)
-    row["density"] = pack_coarse(result.density, result.grid) if extras.density else None
+    row["density"] = pack_coarse(result.density, result.grid, view.counted) if extras.density else None
     row["points"] = result.points().astype(float).round(2).tolist() if extras.points else None
     if extras.heatmaps:
         name = frame_name(row["camera"], row["source"], row["timestamp"], row["offset_s"])

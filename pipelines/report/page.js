@@ -18,7 +18,7 @@ function drawTimeline(element, section, place) {
   const whole = (values) => values.map((value, i) => (lacking.has(i) ? null : value));
   const traces = [levels(edges, whole(place.peak), "peak", "#9cc0e4"), levels(edges, whole(place.mean), "mean", "#1a5fa8")];
   if (lacking.size) {
-    traces.push(levels(edges, place.peak.map((value, i) => (lacking.has(i) ? value : null)), "incomplete: peak at least", "#d98e04"));
+    traces.push(levels(edges, place.peak.map((value, i) => (lacking.has(i) ? value : null)), "incomplete", "#d98e04"));
   }
   const range = [edges[0], edges.at(-1)];
   if (place.limit !== null) {

@@ -126,7 +126,7 @@ class Series:
         # Every zone's offset is a multiple of a quarter of an hour.
         quarters, quarter_of = np.unique(whole.times // 900, return_inverse=True)
         local = pd.to_datetime(quarters.astype(np.int64) * 900, unit="s", utc=True).tz_convert(zone)
-        cell = (local.weekday * 24 + local.hour).to_numpy(np.int64)[quarter_of]
+        cell = (local.day_of_week * 24 + local.hour).to_numpy(np.int64)[quarter_of]
         with np.errstate(invalid="ignore"):
             means = np.bincount(cell, whole.counts * whole.spans, 168) / np.bincount(cell, whole.spans, 168)
         return np.asarray(means.reshape(7, 24), np.float64)

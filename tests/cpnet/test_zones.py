@@ -36,7 +36,7 @@ def test_zones_that_tile_the_frame_sum_to_its_count_fresh_or_redrawn(seed, width
     tiles = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(rng.random((4, 2))), extend_to=FRAME))
     zones = [Zone(str(n), Region.of(tile.intersection(shape))) for n, tile in enumerate(tiles)]
     total = float(density.sum())
-    redrawn = unpack_coarse(pack_coarse(density, grid), total)
+    redrawn = unpack_coarse(pack_coarse(density, grid, counted), total, counted)
     for counts in (count_zones(density, grid, zones, counted), count_zones(redrawn, COARSE, zones, counted)):
         assert sum(zone["count"] for zone in counts) == pytest.approx(total, rel=1e-4)
 

@@ -4,6 +4,7 @@ import base64
 import ipaddress
 import json
 import os
+import re
 import socketserver
 import subprocess
 import sys
@@ -96,7 +97,8 @@ def test_it_leaves_the_home_folder_alone(demo):
 
 def test_two_workers_trained_a_model_that_count_then_used(demo, run):
     assert "2 CPU worker(s)" in demo.output or "GPU worker" in demo.output
-    assert str(demo.folder) in demo.output.splitlines()[-1]
+    assert re.search(r"Limits exceeded: [1-9]\. Cameras dark, frozen or missing: 1\.", demo.output)
+    assert demo.output.splitlines()[-1] == f"Report: {demo.folder}/results/report.html"
     rows = run("results", demo.folder / "results", "--camera", "gate", "--json").rows
     assert {row["model"] for row in rows} == {"models:/demo/1"}
     truth = 5 + np.rint(50 * np.sin(np.pi * np.arange(0, 400, 10) / 400))

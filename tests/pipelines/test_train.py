@@ -59,4 +59,5 @@ def test_a_killed_training_resumes_into_the_same_run_and_registers_once(toy_data
     tracker = tracking.client()
     (version,) = tracker.search_model_versions("name = 'resumed'")
     assert {point.step for point in tracker.get_metric_history(version.run_id, "val_mae")} >= {72, 216}
+    assert len(read_weights(out).seen_images) == 40
     assert read_weights(out).training["init"] == read_weights(toy_model).name

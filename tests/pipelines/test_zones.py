@@ -79,7 +79,11 @@ def test_zones_are_redrawn_after_the_footage_is_gone(count, run, site, tmp_path)
     shutil.rmtree(site[0])
     assert run("rezone", kept, *site[1:]).status == 0
     (redrawn,) = run("results", kept, "--json").rows
-    assert redrawn["zones"] == [pytest.approx(zone, rel=0.02) for zone in expected["zones"]]
+    assert {zone["name"]: zone["count"] for zone in redrawn["zones"]} == pytest.approx(
+        {zone["name"]: zone["count"] for zone in expected["zones"]}, rel=0.02
+    )
+    (tmp_path / "cameras.yaml").write_text(CAMERAS.replace("[90, 50]", "[20, 50]"))
+    assert "another `roi`" in run("rezone", kept, *site[1:]).err
 
 
 def test_zones_are_drawn_over_a_real_frame(run, site, tmp_path):
@@ -87,7 +91,7 @@ def test_zones_are_drawn_over_a_real_frame(run, site, tmp_path):
         assert run("zones", *arguments, "--out", tmp_path / "check").out.strip() == str(tmp_path / "check/gate.png")
         drawn = np.asarray(Image.open(tmp_path / "check/gate.png").resize((640, 480)))
         assert drawn[:45].mean() < 60 < drawn[250:, 100:].mean()
-        assert tuple(drawn[300, 90]) == pytest.approx((0, 229, 255), abs=70)
+        assert drawn[300, 90].tolist() == pytest.approx((0, 229, 255), abs=70)
 
 
 def test_heatmaps_and_points(count, site, tmp_path):

@@ -1,0 +1,79 @@
+"""Runs every command of every guide, on generated data that has the guide's names."""
+
+import re
+import shlex
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from pipelines.cli.options import read_cameras
+from pipelines.synthetic import write_dataset
+from tests.support.data import REPOSITORY
+from tests.support.datasets import write_pair
+from tests.support.footage import crowd_frames, write_video
+
+DOCS = REPOSITORY / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def follow(run, guide, training=(), after=lambda words: None):
+    """`training` is added to each `cpnet train`, to keep it short."""
+    commands = [shlex.split(line) for block in blocks(f"guides/{guide}.md", "sh") for line in block.splitlines()]
+    assert commands
+    for program, *words in commands:
+        outcome = run(*words, *(training if words[0] == "train" else ()))
+        assert (program, outcome.status) == ("cpnet", 0), f"{words}: {outcome.out} {outcome.err}"
+        after(words)
+
+
+@pytest.fixture(autouse=True)
+def site(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("cameras.yaml").write_text(blocks("guides/operator.md", "yaml")[0])
+    for number, (camera, day) in enumerate((camera, day) for camera in ("gate", "hall") for day in (10, 11, 12)):
+        frames = crowd_frames(lambda frame, number=number: 20 + 6 * frame + number)
+        write_video(
+            tmp_path / f"archive/{camera}/2025-01-{day}/08.00.00.mp4", times=list(range(0, 480, 60)), draw=frames
+        )
+
+
+def test_the_operators_guide(run):
+    follow(run, "operator")
+    assert len(Path("gate.csv").read_text().splitlines()) == 1 + 3 * 8
+    assert all(Path(made).exists() for made in ("zone-check/gate.png", "results/report.html", "breaches.json"))
+
+
+@pytest.mark.slow
+def test_the_engineers_guide(run):
+    def correct_the_labels(words):
+        """Stands in for a person, who here finds every head three times over."""
+        if words[0] == "sample":
+            labels = ElementTree.parse(Path(words[-1], "model-labelled.cvat.xml"))
+            for image in labels.findall("image"):
+                image.extend(2 * list(image))
+            labels.write(Path(words[-1], "annotations.xml"))
+
+    follow(run, "engineer", ("--epochs", 8, "--workers", 1), correct_the_labels)
+    assert {row["model"] for row in run("results", "results", "--json").rows} == {"models:/site/1"}
+
+
+@pytest.mark.slow
+def test_the_researchers_guide(run, tmp_path):
+    write_dataset(tmp_path / "ShanghaiTech/part_A_final", 5, 2)
+    for number in range(1, 6):
+        write_pair(
+            tmp_path / f"UCF_CC_50/{number}.jpg", tmp_path / f"UCF_CC_50/{number}_ann.mat", "annPoints", 9 * number
+        )
+    follow(run, "researcher", ("--epochs", 1))
+
+
+@pytest.mark.parametrize("page", ["cameras.md", "zones.md"])
+def test_the_manuals_cameras_files_are_valid(page):
+    for example in blocks(page, "yaml"):
+        Path("cameras.yaml").write_text(example)
+        cameras = read_cameras("cameras.yaml")
+        assert cameras.default.path or cameras.named
