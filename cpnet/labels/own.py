@@ -108,4 +108,4 @@ class _Images:
 
 
 def _parts(path: str) -> list[str]:
-    return posixpath.normpath(unicodedata.normalize("NFC", path).casefold().replace("\\", "/")).split("/")
+    return posixpath.normpath(unicodedata.normalize("NFKC", path).casefold().replace("\\", "/")).split("/")

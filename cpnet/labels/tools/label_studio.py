@@ -29,12 +29,12 @@ def read(content: bytes, name: str) -> Iterator[Marked]:
             marked = Marked(unquote(url.partition("?d=")[2] or url.partition("?")[0]), where)
             for result in chosen["result"]:
                 point = result.get("value", {})
-                if not result["type"].startswith("keypoint"):
+                if "x" not in point or "height" in point or "radiusX" in point:
                     marked.other_shapes += "original_width" in result
                     continue
                 width, height = marked.size = (result["original_width"], result["original_height"])
                 label = next(iter(point.get("keypointlabels", [])), None)
-                marked.add(point["x"] * width / 100, point["y"] * height / 100, label)
+                marked.add(float(point["x"]) * width / 100, float(point["y"]) * height / 100, label)
         yield marked
 
 

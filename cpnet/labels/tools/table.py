@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 
@@ -32,7 +33,7 @@ def read(content: bytes, name: str) -> Iterator[Marked]:
                 raise ValueError("it has more cells than the header; a decimal comma needs semicolons between cells")
             if not row.get("image"):
                 raise ValueError("it names no image")
-            path = row["image"].replace("\\", "/")
+            path = unicodedata.normalize("NFKC", row["image"]).replace("\\", "/")
             marked = images.setdefault(path, Marked(path, where, camera=row.get("camera") or None))
             if row.get("width") and row.get("height"):
                 marked.size = (round(numbers.parse(row["width"])), round(numbers.parse(row["height"])))
