@@ -38,6 +38,11 @@ class Example:
     region: Region | None = None
     """The part that is counted. Heads outside it are in neither `points_xy` nor `count`."""
 
+    @property
+    def is_undivided(self) -> bool:
+        """One's own labels, which no benchmark has put in a split."""
+        return not (self.split or self.fold)
+
     def pixels(self) -> Pixels:
         return load_picture(self.image, max_side=max(self.width, self.height)).pixels
 
@@ -68,11 +73,12 @@ def select_split(examples: Sequence[Example], split: str, fold: int | None = Non
         return example.split == "test" if example.fold is None else example.fold == fold
 
     if split == "test":
-        return [example for example in examples if is_test(example) or not (example.split or example.fold)]
+        return [example for example in examples if is_test(example) or example.is_undivided]
     by_dataset = defaultdict(list)
     for example in examples:
         if not is_test(example):
-            by_dataset[example.dataset].append(example)
+            # A camera-day may be spread over several rounds of labelling.
+            by_dataset["" if example.is_undivided else example.dataset].append(example)
     chosen = []
     for members in by_dataset.values():
         held_out = _held_out(members)

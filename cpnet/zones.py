@@ -54,9 +54,11 @@ def unpack_coarse(packed: bytes, count: float, counted: Region | None) -> Floats
 
 
 def _checksum(counted: Region | None) -> bytes:
-    """Of the bounds and the area, which do not depend on how a library orders corners."""
+    """Of its bounds, area and centre, which do not depend on how a library orders corners."""
     shape = counted.shape if counted else FRAME
-    return zlib.crc32(np.rint(np.array([*shape.bounds, shape.area]) * 9973).astype("<i4").tobytes()).to_bytes(4)
+    return zlib.crc32(
+        np.rint(np.array([*shape.bounds, shape.area, *shape.centroid.coords[0]]) * 99991).astype("<i4").tobytes()
+    ).to_bytes(4)
 
 
 def _overlaps(fine: NDArray[np.float64], coarse: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """Scores a model on labelled images, through the same Counter that `count` uses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cpnet.cameras.config import Cameras
@@ -13,9 +13,10 @@ from cpnet.examples import SPLITS, Example, select_split
 from cpnet.hardware import keep_freed_memory
 from cpnet.labels.scenes import safe_name
 from cpnet.metrics import Score, score, summarise
+from cpnet.weights import Weights
 from pipelines import registry, storage
-from pipelines.prepare import load_labelled
-from pipelines.progress import progress
+from pipelines.prepare import LabelledData, load_labelled
+from pipelines.progress import progress, say
 
 WORST_IMAGES = 10
 
@@ -27,19 +28,21 @@ class Selection:
     fold: int | None = None
     cameras: Cameras | None = None
 
-    def load(self) -> tuple[list[Example], int]:
-        """The examples, and the number of inputs that were unusable."""
+    def load(self) -> LabelledData:
         if self.split not in SPLITS:
             raise UsageError(f"unknown split {self.split!r}; choose from {', '.join(SPLITS)}")
         data = load_labelled(self.sources, self.cameras)
         if not (examples := select_split(data.examples, self.split, self.fold)):
             raise UsageError(f"{', '.join(self.sources)} has no {self.split} images; choose another --split")
-        return examples, data.failures
+        return replace(data, examples=examples)
 
 
 def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None) -> dict[str, Any]:
     weights = registry.resolve(model)
-    examples, failures = selection.load()
+    data = selection.load()
+    examples = data.examples
+    if mismatch := scale_mismatch(data, weights):
+        say(f"Warning: {mismatch}")
     counter = Counter(weights, exact=exact)
     scores = score_all(counter, examples)
     ranked = sorted(zip(scores, examples, strict=True), key=lambda pair: -abs(pair[0].error))[:WORST_IMAGES]
@@ -52,8 +55,14 @@ def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None
         **summarise(scores),
         "worst": [{"name": s.name, "labelled": s.labelled, "counted": s.predicted} for s, _ in ranked],
         "seen_in_training": sum(example.digest in weights.seen_images for example in examples),
-        "unusable_inputs": failures,
+        "unusable_inputs": data.failures,
     }
+
+
+def scale_mismatch(data: LabelledData, weights: Weights) -> str | None:
+    if data.shrunk_to and data.shrunk_to < weights.max_side:
+        return f"the images were shrunk to {data.shrunk_to} pixels, but {weights.name} counts at {weights.max_side}"
+    return None
 
 
 def score_all(counter: Counter, examples: Sequence[Example]) -> list[Score]:

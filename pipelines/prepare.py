@@ -43,7 +43,7 @@ class Findings:
         self.tallies[f"{example.dataset} {part}".strip()].update(
             images=1,
             heads=example.count,
-            empty=not example.count and not example.split,
+            empty=not example.count and example.is_undivided,
             outside=example.count - len(example.points_xy),
             outside_roi=outside_roi,
         )
@@ -67,6 +67,8 @@ class LabelledData:
     examples: list[Example]
     max_side: int
     failures: int
+    shrunk_to: int | None
+    """The lowest size cap that an image has met."""
 
 
 def prepare(source: str, out: str, reading: Reading) -> Findings:
@@ -80,8 +82,9 @@ def prepare(source: str, out: str, reading: Reading) -> Findings:
 
 def load_labelled(sources: Sequence[str], cameras: Cameras | None = None) -> LabelledData:
     """Prepared folders, and raw data, which is prepared in memory on the way."""
-    examples, max_side, failures = [], 0, 0
-    reading = Reading(cameras=cameras or Cameras())
+    examples: list[Example] = []
+    caps_met: list[int] = []
+    reading, max_side, failures = Reading(cameras=cameras or Cameras()), 0, 0
     for source in dict.fromkeys(map(storage.canonical, sources)):
         if is_prepared(source):
             found, cap = read_prepared(source)
@@ -94,15 +97,32 @@ def load_labelled(sources: Sequence[str], cameras: Cameras | None = None) -> Lab
             failures += len(findings.inventory.failures)
         examples += sorted(found, key=lambda example: example.name)
         max_side = max(max_side, cap)
-    return LabelledData(examples, max_side, failures)
+        caps_met += [cap] * any(max(example.width, example.height) >= cap for example in found)
+    return LabelledData(_without_copies(examples), max_side, failures, min(caps_met, default=None))
+
+
+def _without_copies(examples: list[Example]) -> list[Example]:
+    """A benchmark keeps its own repeats, as published scores do. Elsewhere an image counts once, test first."""
+    tested = {example.digest for example in examples if example.split == "test"}
+    kept: dict[object, Example] = {}
+    for example in examples:
+        if example.split == "test" or example.digest not in tested:
+            place_in_benchmark = None if example.is_undivided else (example.split, example.name.rpartition("/")[2])
+            kept.setdefault((example.digest, place_in_benchmark), example)
+    if copies := len(examples) - len(kept):
+        say(f"Left out {copies:,} images that are copies of others.")
+    return list(kept.values())
 
 
 def _as_counted(example: Example, cameras: Cameras) -> Example:
     """The example within the region that `count` would use for its camera."""
     name = next((name for name in cameras.named if example.camera in (name, safe_name(name))), None)
     if name is None:
-        if not example.camera and not example.region and any(c.view.counted for c in cameras.named.values()):
-            raise UsageError(f"the camera of {example.name} is unknown; put it in a folder with its camera's name")
+        if example.is_undivided and not example.region and any(c.view.counted for c in cameras.named.values()):
+            raise UsageError(
+                f"the cameras file does not list the camera of {example.name} ({example.camera or 'unknown'}), so its "
+                "region is unknown; list it, or put the image in a folder with its camera's name"
+            )
         return example
     counted = cameras.named[name].view.counted
     if example.region and example.region != counted:

@@ -12,7 +12,7 @@ from cpnet.examples import fingerprint
 from cpnet.metrics import mae_difference, summarise
 from cpnet.weights import DEFAULT_MODEL
 from pipelines import registry, tracking
-from pipelines.evaluate import Selection, score_all
+from pipelines.evaluate import Selection, scale_mismatch, score_all
 
 ALIAS = "champion"
 HISTORY_TAG = "cpnet.former_champions"
@@ -45,10 +45,13 @@ def promote(reference: str, selection: Selection) -> Verdict:
     if reigning == version:
         raise UsageError(f"{candidate.name} is the champion already")
     champion = registry.resolve(f"models:/{name}/{reigning}" if reigning else DEFAULT_MODEL)
-    examples, failures = selection.load()
-    if failures:
-        raise UsageError(f"{failures} of the labelled inputs are unusable; mend or remove them first")
+    data = selection.load()
+    examples = data.examples
+    if data.failures:
+        raise UsageError(f"{data.failures} of the labelled inputs are unusable; mend or remove them first")
     for weights in (candidate, champion):
+        if mismatch := scale_mismatch(data, weights):
+            raise UsageError(f"{mismatch}; prepare them with that --max-side")
         if seen := [example.name for example in examples if example.digest in weights.seen_images]:
             raise UsageError(f"{weights.name} was trained or validated on {len(seen)} of the images, such as {seen[0]}")
     if len(examples) < MIN_IMAGES:

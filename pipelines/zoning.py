@@ -8,6 +8,7 @@ from cpnet.cameras.config import Cameras
 from cpnet.drawing import encoded, zones_picture
 from cpnet.errors import UsageError
 from cpnet.flags import frame_flags
+from cpnet.images import Floats
 from cpnet.labels.scenes import safe_name
 from cpnet.times import Window
 from cpnet.zones import COARSE, count_zones, unpack_coarse
@@ -15,7 +16,7 @@ from pipelines import storage
 from pipelines.count.job import Job
 from pipelines.frames import decode_frame, draw_frames
 from pipelines.results import conditions
-from pipelines.table import SCHEMA, CountsTable, sql_in
+from pipelines.table import SCHEMA, CountsTable, Row, sql_in
 
 TRIES = 5
 
@@ -49,9 +50,11 @@ def rezone(folder: str, cameras: Cameras, window: Window) -> tuple[int, int]:
     named = list(cameras.named)
     counted = " AND ".join(["status = 'ok'", *conditions(table, window, named, known=named)])
     lacking = sum(map(len, table.scan(["camera"], f"{counted} AND density IS NULL")))
-    days = table.scan(["path_day"], f"{counted} AND density IS NOT NULL")
-    redrawn = 0
-    for day in sorted({day for batch in days for day in batch["path_day"].unique().to_pylist()}):
+    days, redrawn = set(), 0
+    for row in table.rows(f"{counted} AND density IS NOT NULL", ["path_day", "source", "camera", "count", "density"]):
+        _density(row, cameras)  # Any refusal comes before any change.
+        days.add(row["path_day"])
+    for day in sorted(days):
         predicate = f"{sql_in('path_day', [day])} AND {counted} AND density IS NOT NULL"
         batches = [_rezoned(batch, cameras) for batch in table.scan(SCHEMA.names, predicate)]
         table.commit(pa.Table.from_batches(batches, SCHEMA), predicate)
@@ -63,10 +66,13 @@ def _rezoned(batch: pa.RecordBatch, cameras: Cameras) -> pa.RecordBatch:
     zones = []
     for row in batch.select(["source", "camera", "count", "density"]).to_pylist():
         view = cameras.named[row["camera"]].view
-        try:
-            density = unpack_coarse(row["density"], row["count"], view.counted)
-        except UsageError as error:
-            raise UsageError(f"{row['source']}: {error}; choose a later period with --since") from None
-        zones.append(count_zones(density, COARSE, view.zones, view.counted))
+        zones.append(count_zones(_density(row, cameras), COARSE, view.zones, view.counted))
     field = SCHEMA.field("zones")
     return batch.set_column(SCHEMA.get_field_index("zones"), field, pa.array(zones, field.type))
+
+
+def _density(row: Row, cameras: Cameras) -> Floats:
+    try:
+        return unpack_coarse(row["density"], row["count"], cameras.named[row["camera"]].view.counted)
+    except UsageError as error:
+        raise UsageError(f"{row['source']}: {error}; choose a later period with --since") from None

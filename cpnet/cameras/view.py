@@ -60,7 +60,7 @@ def parse_limit(entries: Entries, area_m2: float | None) -> float | None:
     def people(text: str) -> float:
         amount, per_m2 = re.subn(r"\s*/\s*m[2²]$", "", text)
         if per_m2 and not area_m2:
-            raise UsageError("a limit per m2 needs `area_m2`, or the camera's `ground` points")
+            raise UsageError("a limit per m2 needs `area_m2` or `ground`; for a group, `area_m2` on each camera")
         if not per_m2 and re.fullmatch(r"\d{1,3}\.\d{3}", amount):
             raise UsageError(f"write {text} people without a separator")
         if number(amount) < 0:

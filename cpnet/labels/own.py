@@ -44,7 +44,9 @@ def find_own_labels(
     if not found:
         return None
     if len(found) > 1:
-        raise UsageError(f"{root} holds labels in several formats ({', '.join(found)}); choose one with --format")
+        raise UsageError(
+            f"{root} holds labels in several formats ({', '.join(found)}); choose one with `prepare --format`"
+        )
     ((tool, exports),) = found.items()
     _check_classes([marked for _, marked in exports], label)
     images = _Images([path for path in paths if path.lower().endswith(SUFFIXES)])
@@ -65,7 +67,9 @@ def find_own_labels(
 def _check_classes(exports: list[Marked], label: str | None) -> None:
     classes = sorted({name for marked in exports for name in marked.classes})
     if label is None and len(classes) > 1:
-        raise UsageError(f"the points have several labels ({', '.join(classes)}); say which marks heads with --label")
+        raise UsageError(
+            f"the points have several labels ({', '.join(classes)}); say which marks heads with `prepare --label`"
+        )
     if label is not None and label.casefold() not in classes:
         raise UsageError(f"no point has the label {label!r}; the labels are {', '.join(classes)}")
 
@@ -74,7 +78,7 @@ def _heads(marked: Marked, label: str | None) -> Marked:
     if marked.other_shapes and not marked.points_xy and label is None:
         raise UsageError(
             f"{marked.where}: {marked.image} has shapes but no points; mark heads as points, "
-            "or name their label with --label if it really holds nobody"
+            "or name their label with `prepare --label` if it really holds nobody"
         )
     wanted = [label is None or name == label.casefold() for name in marked.classes]
     return replace(marked, points_xy=list(compress(marked.points_xy, wanted)))
@@ -86,6 +90,7 @@ class _Images:
     def __init__(self, paths: list[str]) -> None:
         self.paths = paths
         self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._folders = {_parts(path)[-2] for path in paths}
         for path in paths:
             name = _parts(path)[-1]
             for key in {name, posixpath.splitext(name)[0], name.replace(" ", "_")}:
@@ -94,6 +99,8 @@ class _Images:
     def meant_by(self, marked: Marked, folder: str) -> str | None:
         named = _parts(marked.image)
         candidates = self._by_name.get(named[-1]) or self._by_name.get(UPLOAD_PREFIX.sub("", named[-1]), [])
+        if len(named) > 1 and named[-2] in self._folders:  # Cameras' folders often hold files of the same names.
+            candidates = [path for path in candidates if _parts(path)[-2] == named[-2]]
         beside = _parts(f"{folder}/{marked.image}")
 
         def fit(path: str) -> tuple[bool, int, int]:

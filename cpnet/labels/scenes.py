@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from datetime import datetime
 
 from cpnet.cameras.config import Cameras
@@ -11,6 +12,7 @@ from cpnet.times import day_in_path
 
 SAMPLED_NAME = re.compile(r"(?:[0-9a-f]{8}-(?=.+__.+__.+))?(?P<camera>.+)__(?P<day>[\w-]+?)__[\w-]+")
 NUMBERED_FRAME = re.compile(r"(.*(?:frame|clip|seq|vid|mp4|avi).*?)[\W_]*\d+", re.IGNORECASE)
+EXPORT_FOLDERS = ("images", "default")
 NO_CAMERA = "no-camera"
 
 
@@ -36,7 +38,11 @@ def place(cameras: Cameras, root: str, entry: Entry, taken: datetime | None) -> 
         known = {safe_name(camera): camera for camera in cameras.named} | {NO_CAMERA: None}
         return known.get(sampled["camera"], sampled["camera"]), f"{sampled['camera']} {sampled['day']}"
     origin = find_origin(cameras, entry.image, root)
-    camera = entry.marked.camera or (None if origin.guessed and origin.camera == "images" else origin.camera)
+    camera = entry.marked.camera or origin.camera
+    if origin.guessed and not entry.marked.camera:
+        # Exports add folders of their own, so a listed camera's name wins wherever it stands.
+        listed = (part for part in reversed(unicodedata.normalize("NFC", folder).split("/")) if part in cameras.named)
+        camera = next(listed, None if camera in EXPORT_FOLDERS else camera)
     moment = origin.reading and origin.reading.start
     day = moment.date() if moment else day_in_path(entry.image.removeprefix(root)) or (taken and taken.date())
     if day:

@@ -67,7 +67,7 @@ def report(
     with load.load(table, window, only or [], list(cameras.named)) as loaded:
         findings = analysis.analyse(loaded, cameras, window, only or [], min_s)
     destination = storage.canonical(html or f"{results_folder(folder)}/report.html")
-    storage.write(destination, page.render(findings, folder, open_ended=window.until is None).encode())
+    storage.write(destination, page.render(findings, folder).encode())
     if csv:
         exports.write_aggregates(findings, csv)
     if breaches:
@@ -75,8 +75,13 @@ def report(
     troubled = sum(any(section.troubles.values()) for section in findings.sections)
     print(
         f"Limits exceeded: {len(exports.breaches(findings))}. Cameras dark, frozen or missing: {troubled}. "
-        f"Files that failed: {findings.failed.total}.\nReport: {destination}"
+        f"Files that failed: {findings.failed.total}."
     )
+    if findings.briefer_breaches:
+        print(f"Limits exceeded for under {page.lasting(min_s)}: {findings.briefer_breaches}.")
+    if findings.age_s:
+        print(f"The newest frame is {page.lasting(findings.age_s)} old.")
+    print(f"Report: {destination}")
 
 
 def rezone(folder: Results, cameras_file: RequiredCameras, since: Since = None, until: Until = None) -> None:

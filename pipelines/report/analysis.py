@@ -1,19 +1,23 @@
 """From results to findings: breaches, troubled cameras, and each place's occupancy."""
 
 import math
+import time
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 
 import numpy as np
 
-from cpnet.cameras.config import Cameras
+from cpnet.cameras.config import DEFAULT_EVERY, Cameras
 from cpnet.times import Window, day_span
 from pipelines.report.load import CameraFrames, Listing, Results
 from pipelines.report.series import Aggregates, Mask, Series, Spell, Values
 
 FROZEN_FRAMES = 3
 FROZEN_S = 30
+# A camera is patchy if it loses this share of the period in spells that are each too short to list.
+PATCHY_SHARE = 0.25
 BUCKETS_S = (1, 10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400)
+STALE_S = 3600
 MAX_BUCKETS = 750
 BUCKETS_ON_A_PAGE = 200_000
 
@@ -30,6 +34,7 @@ class Place:
     week: Values
     peaks: list[tuple[float, float]]
     breaches: list[Spell]
+    briefer_breaches: int
 
 
 @dataclass
@@ -55,6 +60,12 @@ class Findings:
     sections: list[Section]
     failed: Listing
     untimed: Listing
+    age_s: float | None
+    """If the period ends with the newest frame, and that is old: its age."""
+
+    @property
+    def briefer_breaches(self) -> int:
+        return sum(place.briefer_breaches for section in self.sections for place in section.places)
 
 
 def analyse(results: Results, cameras: Cameras, window: Window, only: list[str], min_duration_s: float) -> Findings:
@@ -71,7 +82,8 @@ def analyse(results: Results, cameras: Cameras, window: Window, only: list[str],
             grouped[name] = series
     totals = [analyst.group(name, [grouped[member] for member in group.cameras]) for name, group in groups.items()]
     zone = cameras.display_timezone
-    return Findings(start, end, zone, min_duration_s, totals + sections, results.failed, results.untimed)
+    age_s = age if (age := time.time() - end) > STALE_S and not window.until else None
+    return Findings(start, end, zone, min_duration_s, totals + sections, results.failed, results.untimed, age_s)
 
 
 def _period(results: Results, cameras: Cameras, window: Window) -> tuple[float, float]:
@@ -87,7 +99,8 @@ def _period(results: Results, cameras: Cameras, window: Window) -> tuple[float, 
 
 
 def _series(cameras: Cameras, name: str, frames: CameraFrames) -> Series:
-    return Series.of(frames.time, frames.count, cameras.named.get(name, cameras.default).every.total_seconds())
+    every = cameras.named.get(name, cameras.default).every
+    return Series.of(frames.time, frames.count, every.total_seconds(), is_stated=every != DEFAULT_EVERY)
 
 
 @dataclass(frozen=True)
@@ -115,6 +128,9 @@ class _Analyst:
         section.troubles = {"missing": everything.gaps(self.start, self.end, self.min_duration_s)} if name else {}
         section.troubles |= {kind: everything.spells(mask, self.min_duration_s) for kind, mask in faults.items()}
         section.places.append(self._place(section, None, series, view.limit, view.area_m2))
+        explained = sum(spell.seconds for spells in section.troubles.values() for spell in spells)
+        if name and series.spans.sum() + explained < (1 - PATCHY_SHARE) * (self.end - self.start):
+            section.troubles["patchy"] = [Spell(self.start, self.end)]
         defined = {zone.name: zone for zone in view.zones}
         for zone_name in defined | frames.zones:
             counts = frames.zones.get(zone_name, np.full(len(trusted), np.nan))
@@ -127,7 +143,7 @@ class _Analyst:
 
     def group(self, name: str, members: list[Series]) -> Section:
         group = self.cameras.groups[name]
-        series = Series.total(members, max(member.interval_s for member in members) or 1.0)
+        series = Series.total(members, min((member.interval_s for member in members if len(member.times)), default=1.0))
         section = self._section("group", name, series.interval_s)
         section.members = group.cameras
         section.places.append(self._place(section, None, series, group.limit, None))
@@ -145,10 +161,16 @@ class _Analyst:
     def _place(
         self, section: Section, zone: str | None, series: Series, limit: float | None, area_m2: float | None
     ) -> Place:
-        breaches = [] if limit is None else series.spells(series.counts > limit, self.min_duration_s)
+        above = series.counts > (math.inf if limit is None else limit)
+        # An incomplete total below the limit proves nothing, and so does not end a breach.
+        known = above | ~series.incomplete
+        spells = series.where(known).spells(above[known], 0)
+        breaches = [spell for spell in spells if round(spell.seconds, 3) >= self.min_duration_s]
         overall, buckets = series.aggregate(np.array([self.start, self.end])), series.aggregate(section.edges)
         week = series.by_weekday_and_hour(self.cameras.display_timezone)
-        return Place(zone, limit, area_m2, overall, buckets, week, series.peaks(), breaches)
+        return Place(
+            zone, limit, area_m2, overall, buckets, week, series.peaks(), breaches, len(spells) - len(breaches)
+        )
 
 
 def _frozen(series: Series, frames: CameraFrames) -> Mask:

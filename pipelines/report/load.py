@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import duckdb
@@ -16,6 +17,7 @@ from pipelines.scratch import scratch_database
 from pipelines.table import CountsTable, sql_in
 
 LISTED_ROWS = 50
+REMEMBERED = timedelta(days=30)
 FRAMES_QUERY = """
 CREATE TABLE frames AS
 SELECT coalesce(camera, '') AS camera, epoch(timestamp) AS time, count, zones, model, hash(frame_hash) AS picture,
@@ -54,13 +56,18 @@ class Results:
     untimed: Listing
     """Counted frames without a time, which no timeline can show; the fullest first."""
 
-    def cameras(self) -> list[str]:
+    expected: set[str]
+    """Cameras with any row in the period or shortly before, so that one that has stopped is not forgotten."""
+
+    def cameras(self) -> set[str]:
         """An empty name stands for frames of no known camera."""
-        return [name for (name,) in self.database.sql("SELECT DISTINCT camera FROM frames").fetchall()]
+        return self.expected | {name for (name,) in self.database.sql("SELECT DISTINCT camera FROM frames").fetchall()}
 
     def frames(self, camera: str) -> CameraFrames:
         query = self.database.execute
-        query("CREATE OR REPLACE TABLE own AS SELECT * FROM frames WHERE camera = ?", [camera])
+        # Of several frames of one moment, the fullest that can be trusted stands.
+        one_each = "SELECT DISTINCT ON (time) * FROM frames WHERE camera = ? ORDER BY time, flagged, count DESC"
+        query(f"CREATE OR REPLACE TABLE own AS {one_each}", [camera])
         names = [name for (name,) in query("SELECT DISTINCT unnest(zones).name FROM own ORDER BY 1").fetchall()]
         zones = "".join(
             f", coalesce(list_filter(zones, lambda z: z.name = ${n})[1].count, 'nan')" for n in range(1, len(names) + 1)
@@ -88,7 +95,10 @@ def load(table: CountsTable, window: Window, cameras: list[str], known: list[str
         database.register("untimed", table.scan(["source", "offset_s", "count"], f"status = 'ok' AND {undated}"))
         failures = "source, min(error) FROM failed GROUP BY source ORDER BY max(timestamp) DESC, source"
         fullest = "source, offset_s, count FROM untimed ORDER BY count DESC"
-        yield Results(database, _listing(database, failures), _listing(database, fullest))
+        lately = Window(window.since and window.since - REMEMBERED, window.until)
+        batches = table.scan(["camera"], " AND ".join(["timestamp IS NOT NULL", *conditions(table, lately, [])]))
+        expected = {name for batch in batches for name in batch["camera"].unique().to_pylist() if name}
+        yield Results(database, _listing(database, failures), _listing(database, fullest), expected)
 
 
 def _listing(database: duckdb.DuckDBPyConnection, query: str) -> Listing:

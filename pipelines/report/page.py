@@ -2,7 +2,6 @@
 
 import base64
 import math
-import time
 from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any
@@ -18,10 +17,9 @@ from pipelines.report.series import Values
 LISTED_BREACHES = 200
 PICTURE_BYTES = 2_500_000
 MARKED_MODEL_CHANGES = 20
-STALE_S = 3600
 
 
-def render(findings: Findings, folder: str, open_ended: bool) -> str:
+def render(findings: Findings, folder: str) -> str:
     def when(moment: float | datetime) -> str:
         local = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
         return f"{local.astimezone(findings.zone):%a %-d %b %H:%M}"
@@ -30,11 +28,9 @@ def render(findings: Findings, folder: str, open_ended: bool) -> str:
     environment.filters |= {"when": when, "lasting": lasting, "people": people}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     sections, assets = findings.sections, files(__package__)
-    age_s = time.time() - findings.end
     return environment.from_string(assets.joinpath("page.html").read_text("utf-8")).render(
         findings=findings,
         year=datetime.fromtimestamp(findings.end, findings.zone).year,
-        age_s=age_s if open_ended and age_s > STALE_S else None,
         breaches=breaches(findings),
         listed_breaches=LISTED_BREACHES,
         has_limits=any(place.limit is not None for section in sections for place in section.places),

@@ -13,6 +13,7 @@ Mask = NDArray[np.bool_]
 # One lost or flagged sample ends neither a breach nor a stretch of coverage.
 SLACK = 1.5
 LONGEST_INTERVAL_S = 3600.0
+SLOWEST = 10
 PEAKS = 3
 PEAK_SPACING_S = 3600
 
@@ -50,20 +51,27 @@ class Series:
     """A group's total that lacks one of its cameras, and so is a lower bound."""
 
     @classmethod
-    def of(cls, times: Values, counts: Values, usual_interval_s: float) -> "Series":
-        """`times` rise. The interval is read from them, as it may have changed on the way."""
+    def of(cls, times: Values, counts: Values, every_s: float, is_stated: bool = False) -> "Series":
+        """`times` rise. The interval is read from them, as it may have changed, but a trickle is not taken for one."""
         steps = np.diff(times, append=np.nan)
-        local = pd.Series(np.where(steps > 0, steps, np.nan)).rolling(9, 3, center=True).median()
-        interval = np.minimum(local.fillna(usual_interval_s).to_numpy(), max(LONGEST_INTERVAL_S, usual_interval_s))
+        usual = every_s if is_stated or len(times) < 4 else min(float(np.nanmedian(steps)), LONGEST_INTERVAL_S)
+        local = pd.Series(steps).rolling(9, 3, center=True).median().to_numpy()
+        interval = np.where(local <= SLOWEST * usual, local, usual)
         return cls(times, np.where(steps <= SLACK * interval, steps, interval), counts, np.zeros(len(times), bool))
 
     @classmethod
     def total(cls, members: Sequence["Series"], step_s: float) -> "Series":
-        """The sum of the members' means in each step."""
-        means = [pd.Series(member.counts).groupby(member.times // step_s).mean() for member in members]
-        table = pd.concat(means, axis=1).sort_index()
-        times, totals = table.index.to_numpy(float) * step_s, table.sum(axis=1).to_numpy(float)
-        return cls(times, np.full(len(times), step_s), totals, table.isna().any(axis=1).to_numpy())
+        """At each step, the sum of the samples that stand for that moment."""
+        times = np.unique(np.concatenate([np.round(member.times / step_s) * step_s for member in members]))
+        counts = np.array([member.at(times + step_s / 2) for member in members])
+        total = cls(times, np.full(len(times), step_s), np.nansum(counts, axis=0), np.isnan(counts).any(axis=0))
+        return total.where(~np.isnan(counts).all(axis=0))
+
+    def at(self, moments: Values) -> Values:
+        """NaN where no sample stands for the moment."""
+        before = np.searchsorted(self.times, moments, "right")
+        ends, counts = np.r_[-np.inf, self.times + self.spans][before], np.r_[np.nan, self.counts][before]
+        return np.where(moments < ends, counts, np.nan)
 
     def where(self, mask: Mask) -> "Series":
         return Series(self.times[mask], self.spans[mask], self.counts[mask], self.incomplete[mask])

@@ -150,3 +150,25 @@ def test_a_clip_or_camera_day_is_never_split(tmp_path, pattern):
     examples = load_labelled([str(tmp_path)]).examples
     training, validation = ({names[e.name] for e in select_split(examples, split)} for split in ("train", "val"))
     assert (len(training), len(validation), training & validation) == (3, 1, set())
+
+
+def test_rounds_of_labelling_share_their_camera_days_and_copies_count_once(tmp_path):
+    for number, round_ in enumerate(("one", "two")):
+        names = [f"gate/2025-01-0{day}/{round_}.jpg" for day in (1, 2)]
+        for place, name in enumerate(names):
+            write_photo(tmp_path / round_ / name, 2 * number + place)
+        (tmp_path / round_ / "a.csv").write_text(f"image,x,y\n{names[0]},5,5\n{names[1]},5,5\n{names[number]},6,6")
+    shutil.copytree(tmp_path / "one", tmp_path / "copy")
+    examples = load_labelled([str(tmp_path / name) for name in ("one", "two", "copy")]).examples
+    assert len(examples) == 4
+    assert [len({e.scene for e in select_split(examples, split)}) for split in ("train", "val")] == [1, 1]
+
+
+def test_labels_never_land_on_another_cameras_image_or_outside_a_known_region(run, tmp_path):
+    for number, name in enumerate(("gate/1.jpg", "hall/2.jpg")):
+        write_photo(tmp_path / name, number)
+    (tmp_path / "a.csv").write_text("image,x,y\ngate/1.jpg,5,5\ngate/2.jpg,5,5")
+    outcome = run("prepare", tmp_path, "--out", tmp_path / "out")
+    assert (outcome.status, "Dropped gate/2.jpg" in outcome.out) == (3, True)
+    (tmp_path / "c.yaml").write_text("cameras: {Gate: {size: [9, 9], roi: [[0, 0], [5, 0], [5, 5]]}}")
+    assert "does not list" in run("prepare", tmp_path, "--out", tmp_path / "out", "--cameras", tmp_path / "c.yaml").err

@@ -143,3 +143,51 @@ def test_a_change_of_interval_is_no_gap():
     series = Series.of(times, np.ones(len(times)), 10)
     assert series.gaps(0, 7200, 30) == []
     assert series.aggregate(np.array([0.0, 7200])).coverage == pytest.approx([1], abs=0.01)
+
+
+@pytest.fixture
+def findings(run, tmp_path):
+    """Reports on cameras given as (minutes, counts, more columns), and returns the page and the breaches."""
+
+    def report(cameras, settings="groups: {}", *arguments):
+        table = CountsTable.create(str(tmp_path))
+        for name, (minutes, counts, *more) in cameras.items():
+            table.commit(minutes_table(name, minutes, np.broadcast_to(counts, len(minutes)), **dict(*more)), None)
+        (tmp_path / "c.yaml").write_text(f"alert_after: 5m\n{settings}")
+        outcome = run("report", tmp_path, "--cameras", tmp_path / "c.yaml", "--breaches", tmp_path / "b", *arguments)
+        return outcome.out, json.loads((tmp_path / "b").read_text())
+
+    return report
+
+
+GROUP = "cameras: {a: , b: }\ngroups: {both: {cameras: [a, b], limit: 100}}"
+
+
+def test_a_camera_that_stopped_before_the_period_is_missing(findings):
+    out, _ = findings({"a": (np.arange(2880), 5), "b": (np.arange(600), 5)}, "", "--since", "2025-01-07")
+    assert "missing: 1" in out
+    assert "The newest frame is" in out
+
+
+def test_a_groups_breach_survives_jitter_and_a_lost_sample(findings):
+    jittered = np.arange(120) + np.random.default_rng(0).integers(-1, 2, 120) / 60
+    _, (breach,) = findings({"a": (np.delete(np.arange(120), 50), 80), "b": (jittered, 80)}, GROUP)
+    assert (breach["duration_s"], breach["peak"]) == (7200, 160)
+
+
+def test_a_slow_camera_does_not_average_a_groups_breach_away(findings):
+    rush = np.where(np.arange(300) // 20 == 4, 150, 10)
+    _, (breach,) = findings({"a": (np.arange(300), rush), "b": (np.arange(0, 300, 60), 5)}, GROUP)
+    assert (breach["duration_s"], breach["peak"]) == (1200, 155)
+
+
+def test_flickering_and_trickling_cameras_need_attention(findings):
+    flicker = {"flags": [["dark"] * bool(minute % 3) for minute in range(900)]}
+    out, _ = findings({"a": (np.arange(900), 5, flicker), "b": (np.r_[0:300, 300:900:55], 5), "c": (np.arange(900), 5)})
+    assert "missing: 2" in out
+
+
+def test_of_two_frames_of_one_moment_the_fuller_stands_and_brief_breaches_are_tallied(findings):
+    counts = np.ravel([(20, 150 if minute < 10 or minute == 15 else 20) for minute in range(30)])
+    out, (breach,) = findings({"a": (np.repeat(np.arange(30), 2), counts)}, "cameras: {a: {limit: 100}}")
+    assert (breach["duration_s"], "for under 5 min: 1" in out) == (600, True)

@@ -18,7 +18,7 @@ def minutes_table(camera, minutes, counts, **columns):
     size = len(minutes)
     same = {"source": "a.mp4", "camera": camera, "status": "ok", "model": "first", "flags": [], "zones": []}
     columns = {
-        "timestamp": (int(START.timestamp()) + 60 * np.asarray(minutes)) * 10**6,
+        "timestamp": np.rint(START.timestamp() + 60 * np.asarray(minutes)).astype(np.int64) * 10**6,
         "count": np.asarray(counts, float),
         "frame_hash": pa.array(np.arange(size)).cast(pa.string()),
     } | columns
