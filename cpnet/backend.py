@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from cpnet.hardware import best_device, reduced_precision
 from cpnet.images import Pixels
+from cpnet.network.frontend import InStrips
 from cpnet.weights import Weights
 
 
@@ -17,6 +18,8 @@ class TorchBackend:
         self.network = weights.network()
         if not exact:
             self.network.fold_normalisation()
+            if self.device.type == "cpu":
+                self.network.add_module("front", InStrips(self.network.front))
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network.to(self.device)
 

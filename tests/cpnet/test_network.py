@@ -9,7 +9,7 @@ from safetensors import safe_open
 from cpnet.architecture import Architecture
 from cpnet.network import CPNet
 from cpnet.network.blocks import IEM, MBG
-from cpnet.network.frontend import imagenet_file
+from cpnet.network.frontend import InStrips, imagenet_file
 from cpnet.training.loop import fresh_network
 from cpnet.training.recipes import PAPER, TINY
 
@@ -58,3 +58,9 @@ def test_folding_the_normalisation_keeps_the_answer():
     network.fold_normalisation()
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules())
     assert network(pixels).sum().item() == pytest.approx(before, rel=1e-5)
+
+
+@given(st.integers(1, 500) | st.sampled_from([96, 97, 98, 99, 192, 193, 195, 197]))
+def test_the_front_end_in_strips_is_the_front_end(height):
+    pixels = torch.randn(1, 3, height, 9, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(InStrips(SMALL.front)(pixels), SMALL.front(pixels))
