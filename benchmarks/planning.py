@@ -4,7 +4,6 @@
     python benchmarks/planning.py --nights 365
 
 The archive's files are real but empty, as planning opens none. Their rows are written through the product's table.
-With --no-files the listing is simulated, for histories of more files than a test disk holds.
 """
 
 import argparse
@@ -14,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
@@ -38,31 +36,16 @@ def job_for(folder: Path, since: str | None = None) -> Job:
     return Job((str(folder / "archive"),), {None: Model("model")}, out=str(folder / "results"), window=window)
 
 
-def simulate_listing() -> None:
-    """Each day's folder then holds only a note of its number of files."""
-    walk = storage.walk
-
-    def simulated(root: str, enter: Callable[[str], bool] | None = None) -> Iterator[storage.File]:
-        for note in walk(root, enter):
-            folder = note.url.rpartition("/")[0]
-            for number in range(int(Path(note.url).read_text())):
-                yield note._replace(url=f"{folder}/camera-{number % CAMERAS}/{number:06}.mp4")
-
-    storage.walk = simulated
-
-
-def add_files(folder: Path, day: date, files: int, simulated: bool) -> str:
-    if simulated:
-        storage.write(f"{folder}/archive/{day}/files", str(files).encode())
-    for camera in range(0 if simulated else CAMERAS):
+def add_files(folder: Path, day: date, files: int) -> str:
+    for camera in range(CAMERAS):
         os.makedirs(place := folder / f"archive/{day}/camera-{camera}")
         for number in range(camera, files, CAMERAS):
             os.mknod(f"{place}/{number:06}.mp4")
     return str(folder / f"archive/{day}")
 
 
-def rows_for(folder: Path, day: date, files: int, frames_per_file: int, simulated: bool) -> pa.Table:
-    listed = list(storage.walk(add_files(folder, day, files, simulated)))
+def rows_for(folder: Path, day: date, files: int, frames_per_file: int) -> pa.Table:
+    listed = list(storage.walk(add_files(folder, day, files)))
     which = np.arange(files * frames_per_file) // frames_per_file
     urls = pa.array([file.url for file in listed]).take(which)
     seconds = np.arange(len(which)) % 86400
@@ -100,10 +83,7 @@ def main() -> None:
     parser.add_argument("--frames-per-night", type=int, default=50_000)
     parser.add_argument("--nights", type=int, help="simulate this many nights, each of three commits and a compaction")
     parser.add_argument("--measure", nargs="+", help=argparse.SUPPRESS)
-    parser.add_argument("--no-files", action="store_true")
     options = parser.parse_args()
-    if options.no_files:
-        simulate_listing()
     if options.measure:
         measure(Path(options.measure[0]), (options.measure[1:] or [None])[0])
         return
@@ -113,16 +93,16 @@ def main() -> None:
         table = CountsTable.create(str(folder / "results"))
         for night in range(nights):
             files = options.frames_per_night // options.frames_per_file
-            rows = rows_for(folder, FIRST_DAY + timedelta(night), files, options.frames_per_file, options.no_files)
+            rows = rows_for(folder, FIRST_DAY + timedelta(night), files, options.frames_per_file)
             for batch in rows.to_batches(-(-len(rows) // (3 if options.nights else 1))):
                 table.commit(pa.table(batch), None)
             if options.nights:
                 table.compact()
-        add_files(folder, FIRST_DAY + timedelta(nights), NEW_FILES, options.no_files)
+        add_files(folder, FIRST_DAY + timedelta(nights), NEW_FILES)
         print(f"{nights} nights, {nights * len(rows):,} frames in {nights * files:,} files", flush=True)
         for since in ([], [str(FIRST_DAY + timedelta(nights - 1))]):
             # A shell in between, as a child would inherit this process's peak memory.
-            command = [sys.executable, __file__, *sys.argv[1:], "--measure", folder, *since]
+            command = [sys.executable, __file__, "--measure", folder, *since]
             subprocess.run(["sh", "-c", '"$@"; exit $?', "sh", *command], check=True)
 
 
