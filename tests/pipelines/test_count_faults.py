@@ -194,6 +194,7 @@ pipelines.cli.main(sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_separate_decode_and_inference_stages_give_the_same_rows(archive, undisturbed, count, toy_model):
     arguments = ["count", archive, *SETTINGS, "--model", toy_model, "--out", count.out]
     finished = subprocess.run([sys.executable, "-c", ON_A_GPU_CLUSTER, *arguments], capture_output=True, timeout=240)

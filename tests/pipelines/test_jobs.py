@@ -19,7 +19,8 @@ def head(tmp_path_factory):
     home = tmp_path_factory.mktemp("head")
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or the head probes cloud metadata addresses.
     port = free_port()
-    environment = os.environ | {
+    # MLflow leaves its tracking store and experiment in the environment of a process that has used it.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")} | {
         "HOME": str(home),
         "HF_HOME": os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface")),
         "CPNET_HOME": str(home / "cpnet"),

@@ -41,6 +41,7 @@ def test_two_workers_take_the_step_of_one_worker_with_the_doubled_batch(toy_spli
     assert (moves[0] - moves[1]).norm() < 0.01 * moves[0].norm()
 
 
+@pytest.mark.slow
 def test_a_killed_training_resumes_into_the_same_run_and_registers_once(toy_data, toy_model, tmp_path, run):
     out = tmp_path / "tuned.safetensors"
     arguments = ["train", toy_data, "--recipe", "tiny", "--init", toy_model, "--workers", 1, "--epochs", 48]
