@@ -1,6 +1,6 @@
 """How much 30 labelled frames of a new camera help: a model trained on Part A only, fine-tuned for Part B.
 
-python benchmarks/adaptation.py SHANGHAITECH [--base-epochs 14] [--minutes 4.3]
+python benchmarks/adaptation.py SHANGHAITECH [--base-epochs 14] [--minutes 4.2]
 
 The 30 frames are every thirteenth of Part B's training images, brought in as CVAT XML.
 """
@@ -56,7 +56,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shanghaitech", type=Path)
     parser.add_argument("--base-epochs", type=int, default=14)
-    parser.add_argument("--minutes", type=float, default=4.3)
+    parser.add_argument("--minutes", type=float, default=4.2)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(options.shanghaitech, Path(scratch), options.base_epochs, options.minutes)
