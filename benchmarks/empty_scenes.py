@@ -1,4 +1,4 @@
-"""Gathers openly licensed photographs without people, from Debian's wallpapers and scikit-image's samples.
+"""Gathers openly licensed photographs without people, from Debian's packages and scikit-image's samples.
 
     python benchmarks/empty_scenes.py DIR
 
@@ -13,14 +13,22 @@ from pathlib import Path
 
 import skimage
 
-PACKAGES = ("lomiri-wallpapers-16.04", "lomiri-wallpapers-20.04", "mate-backgrounds", "plasma-workspace-wallpapers")
-WALLPAPERS = {
+PACKAGES = (
+    *("lomiri-wallpapers-16.04", "lomiri-wallpapers-20.04", "mate-backgrounds", "plasma-workspace-wallpapers"),
+    *("tuxpaint-data", "opencv-doc"),
+)
+PICTURES = {
     "train": (
         "Dragonfly_by Picture_0B Picture_1A Wine_by aitzgorri_by analogpattern_by friends_by life_by seeding_by "
         "sunset_by Kleiber_by Elephants.jpg Dune.jpg RainDrops.jpg BytheWater ColdRipple ColorfulCups EveningGlow "
-        "FallenLeaf Grey OneStandsOut"
+        "FallenLeaf Grey OneStandsOut burnt_bark.jpg cliff.jpg corn_maze.jpg mossy_bark.jpg mudstone.jpg rocks.jpg "
+        "ocean_splash.jpg redwoods_above.jpg sun_behind_leaves.jpg trees_at_dusk.jpg wool_mill_machine.jpg "
+        "lighthouse.jpg sheep.jpg data/aero1.jpg data/aloeL.jpg data/board.jpg data/building.jpg data/stuff.jpg"
     ),
-    "held-out": "Bridge_by Aqua.jpg Blinds.jpg Garden.jpg GreenMeadow.jpg Storm.jpg Wood.jpg Path",
+    "held-out": (
+        "Bridge_by Aqua.jpg Blinds.jpg Garden.jpg GreenMeadow.jpg Storm.jpg Wood.jpg Path mossy_log.jpg "
+        "ocean_waves.jpg trees_above.jpg"
+    ),
 }
 SAMPLES = "brick coffee coins grass gravel hubble_deep_field ihc motorcycle_left page rocket"
 
@@ -31,12 +39,12 @@ def main(out: Path) -> None:
         for package in Path(folder).glob("*.deb"):
             subprocess.run(["dpkg", "-x", package, folder], check=True)
         pictures = list(Path(folder).rglob("*.jpg"))
-        for part, names in WALLPAPERS.items():
+        for part, names in PICTURES.items():
             (out / part).mkdir(parents=True, exist_ok=True)
             for name in names.split():
                 sizes = [path for path in pictures if f"/{name}" in str(path)]
                 largest = max(sizes, key=lambda path: path.stat().st_size)
-                shutil.copyfile(largest, out / part / f"{name.removesuffix('.jpg')}.jpg")
+                shutil.copyfile(largest, out / part / f"{Path(name).stem}.jpg")
     for name in SAMPLES.split():
         shutil.copy(next(Path(skimage.__file__).with_name("data").glob(f"{name}.*")), out / "train")
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cpnet.counter import Counter, Result, load
 
 __version__ = "0.1.0"
+DEFAULT_MODEL = "cpnet-lite"
 __all__ = ["Counter", "CpnetError", "Result", "UnreadableError", "UsageError", "load"]
 
 

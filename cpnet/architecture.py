@@ -1,6 +1,7 @@
 """What a weights file must say about its network. Free of torch, so that it imports quickly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 STRIDE = 4
 """Pixels per density cell, along each axis."""
@@ -10,8 +11,40 @@ STRIDE = 4
 class Architecture:
     """The defaults are the paper's."""
 
+    front: Literal["vgg16", "mobilenetv4"] = "vgg16"
     front_width_divisor: int = 1
     """Above 1 the front end is a thinner VGG, for which there are no ImageNet weights."""
+    branches: int = 3
     branch_width: int = 32
-    """Channels of the finest branch; the other two have twice and four times as many."""
+    """Channels of the finest branch."""
+    mbg: bool = True
+    """With the MBG each branch has twice the channels of the one before; without it, as many."""
+    ifm: bool = True
+    skip: bool = True
+    iem: bool = True
+    fusion: Literal["mrff", "ungated", "joined", "finest"] = "mrff"
+    """Less than the MRFF: without its gate, without its convolutions too, or the finest branch alone."""
+    depthwise_fusion: bool = False
+    """Depthwise convolutions in the MRFF, which a 1x1 first regression layer then mixes."""
     regression_widths: tuple[int, int] = (128, 64)
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.branch_width * (2**level if self.mbg else 1) for level in range(self.branches)]
+
+
+LITE = Architecture(front="mobilenetv4", depthwise_fusion=True, regression_widths=(64, 64))
+
+_PLAIN = Architecture(iem=False, fusion="joined")
+ABLATIONS = {
+    "Baseline": replace(_PLAIN, branches=0),
+    "CP-B1": replace(_PLAIN, branches=1),
+    "CP-B1&2": replace(_PLAIN, branches=2),
+    "CP-B1&2&3": _PLAIN,
+    "CP-c32": Architecture(mbg=False),
+    "CP-rIF": Architecture(ifm=False),
+    "CP-rSK": Architecture(skip=False),
+    "CP-rIE": Architecture(iem=False),
+    "CP-rMF1": Architecture(fusion="finest"),
+    "CP-rMF2": Architecture(fusion="ungated"),
+}

@@ -2,21 +2,26 @@
 
 import math
 import os
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import cached_property
 
 import numpy as np
 
+from cpnet import DEFAULT_MODEL
 from cpnet.architecture import STRIDE
 from cpnet.errors import CpnetError, UsageError
 from cpnet.flags import frame_flags
+from cpnet.hardware import cores
 from cpnet.images import Floats, ImageLike, Picture, load_picture
 from cpnet.regions import Grid, Region
-from cpnet.weights import DEFAULT_MODEL, Weights, read_weights
+from cpnet.runtime import choose_backend
+from cpnet.threads import map_in_threads
+from cpnet.weights import Weights, read_weights
 
-GPU_BATCH_PIXELS = 16 * 1024 * 768
+# Each stream holds its own feature maps, so a large machine runs a few wide ones.
+MAX_STREAMS = 8
 
 
 @dataclass(frozen=True)
@@ -46,35 +51,45 @@ class Result:
 
 
 class Counter:
-    def __init__(
-        self, weights: Weights, *, exact: bool = False, device: str | None = None, max_side: int | None = None
-    ) -> None:
-        from cpnet.backend import TorchBackend
+    """Several threads may share one."""
 
+    def __init__(
+        self,
+        weights: Weights,
+        *,
+        exact: bool = False,
+        device: str | None = None,
+        max_side: int | None = None,
+        threads: int | None = None,
+    ) -> None:
         if max_side is not None and max_side < 1:
             raise UsageError(f"max_side must be a positive number of pixels, not {max_side}")
         self.name = weights.name
         self.max_side = max_side or weights.max_side
-        self._backend = TorchBackend(weights, exact, device)
+        self.streams = min(threads or cores(), MAX_STREAMS)
+        """How many threads keep it busy through `in_streams`."""
+        self._backend = choose_backend(weights, exact, device, threads)
 
     def __call__(self, image: ImageLike, region: Region | None = None) -> Result:
         """Count a path, a URL, a file's bytes, a PIL image or a (height, width, 3) uint8 RGB array."""
         return self.count_pictures([load_picture(image, self.max_side)], [region])[0]
 
+    def map(self, images: Iterable[ImageLike]) -> Iterator[Result]:
+        """Count many images, in order. It is faster than a loop, as each core decodes and counts its own."""
+        return map_in_threads(self.in_streams, images, self.streams)
+
+    @cached_property
+    def in_streams(self) -> "Counter":
+        """The same counter, tuned for `streams` threads that call it at once."""
+        shared = copy(self)
+        shared._backend = self._backend.in_streams(self.streams)
+        return shared
+
     def count_pictures(self, pictures: Sequence[Picture], regions: Sequence[Region | None]) -> list[Result]:
-        """Count each picture within its region. A GPU takes those of one size together; padding would change counts."""
+        """Count each picture within its region."""
         pairs = list(zip(pictures, regions, strict=True))
-        seen = [region.cut(picture.pixels) if region else picture.pixels for picture, region in pairs]
-        by_shape = defaultdict(list)
-        for index, pixels in enumerate(seen):
-            by_shape[pixels.shape].append(index)
-        densities: dict[int, Floats] = {}
-        for (height, width, _), indices in by_shape.items():
-            size = 1 if self._backend.device.type == "cpu" else max(1, GPU_BATCH_PIXELS // (height * width))
-            waiting = iter(indices)
-            while batch := list(islice(waiting, size)):
-                densities.update(zip(batch, self._backend(np.stack([seen[i] for i in batch])), strict=True))
-        return [self._result(*pair, densities[index]) for index, pair in enumerate(pairs)]
+        densities = self._backend([region.cut(p.pixels) if region else p.pixels for p, region in pairs])
+        return [self._result(*pair, density) for pair, density in zip(pairs, densities, strict=True)]
 
     def _result(self, picture: Picture, region: Region | None, density: Floats) -> Result:
         height, width, _ = picture.pixels.shape

@@ -13,6 +13,7 @@ from cpnet.images import Floats
 NEIGHBOURS = 3
 SPACING_TO_SIGMA = 0.3
 MIN_SIGMA_PX = 1.0
+ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,11 @@ class Kernel:
     adaptive: bool = True
     """Narrow each head's Gaussian to 0.3 of the mean distance to its three nearest neighbours."""
 
-    def sigmas(self, points_xy: Floats) -> Floats:
+    def sigmas(self, points_xy: Floats, chosen: NDArray[np.bool_] | slice = ALL) -> Floats:
         neighbours = min(NEIGHBOURS, len(points_xy) - 1)
         if not self.adaptive or neighbours < 1:
-            return np.full(len(points_xy), self.sigma_px, np.float32)
-        distances, _ = KDTree(points_xy).query(points_xy, neighbours + 1)
+            return np.full(len(points_xy[chosen]), self.sigma_px, np.float32)
+        distances, _ = KDTree(points_xy, balanced_tree=False).query(points_xy[chosen], neighbours + 1)
         sigmas = np.clip(SPACING_TO_SIGMA * distances[:, 1:].mean(axis=1), MIN_SIGMA_PX, self.sigma_px)
         return np.asarray(sigmas, np.float32)
 
@@ -42,7 +43,7 @@ def density_map(points_xy: Floats, width: int, height: int, kernel: Kernel, stri
     Heads outside add no mass but still count as neighbours, so a crop's kernels are the whole image's.
     """
     kept = inside(points_xy, width, height)
-    (x, y), sigmas = points_xy[kept].T, kernel.sigmas(points_xy)[kept]
+    (x, y), sigmas = points_xy[kept].T, kernel.sigmas(points_xy, kept)
     # A Gaussian is separable, so all heads are drawn by one matrix product.
     return (_axis_mass(y, sigmas, height, stride).T @ _axis_mass(x, sigmas, width, stride)).astype(np.float32)
 

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import SupportsBytes
 
 import numpy as np
 
@@ -22,7 +23,8 @@ class Example:
     name: str
     split: str | None
     """`train` or `test`, as the data set's authors divided it; None where folds decide, or where nobody did."""
-    image: bytes
+    image: SupportsBytes
+    """The picture file's bytes, or something that fetches them."""
     width: int
     height: int
     points_xy: Floats
@@ -44,7 +46,7 @@ class Example:
         return not (self.split or self.fold)
 
     def pixels(self) -> Pixels:
-        return load_picture(self.image, max_side=max(self.width, self.height)).pixels
+        return load_picture(bytes(self.image), max_side=max(self.width, self.height)).pixels
 
     def seen(self) -> tuple[Pixels, Floats]:
         """What the network sees of the image, and the heads in those pixels."""
@@ -104,7 +106,7 @@ def fingerprint(examples: Sequence[Example]) -> str:
     """A hash of the images, labels and splits, whatever their order or location."""
     digests = []
     for example in examples:
-        digest = hashlib.sha256(example.image)
+        digest = hashlib.sha256(f"{example.digest} {example.width} {example.height}".encode())
         digest.update(example.points_xy.tobytes())
         digest.update(repr((example.count, example.split, example.fold, example.scene, example.region)).encode())
         digests.append(digest.digest())

@@ -8,6 +8,7 @@ from PIL import Image
 from cpnet.images import Pixels
 
 THUMBNAIL = (64, 48)
+SAMPLED_ROWS = 4 * THUMBNAIL[1]
 DARK_LEVEL = 24
 FLAT_STEP = 2.0
 # A burnt-in clock or camera name may fill the remainder.
@@ -16,7 +17,8 @@ MOST_OF_THE_FRAME = 95
 
 def frame_flags(pixels: Pixels) -> tuple[str, ...]:
     """`dark`: nearly all of the frame is near black. `blank`: nearly all of it is featureless, or static."""
-    thumbnail = Image.fromarray(pixels).convert("L").resize(THUMBNAIL, Image.Resampling.BOX)
+    rows = pixels[:: max(1, len(pixels) // SAMPLED_ROWS)]
+    thumbnail = Image.fromarray(rows).convert("L").resize(THUMBNAIL, Image.Resampling.BOX)
     grey = np.asarray(thumbnail, np.float32)
     flags = []
     if np.percentile(grey, MOST_OF_THE_FRAME) < DARK_LEVEL:
@@ -38,4 +40,4 @@ def _is_static(pixels: Pixels) -> bool:
 
 def frame_hash(pixels: Pixels) -> str:
     """Equal only for identical frames. A live sensor's noise changes it; a frozen feed does not."""
-    return hashlib.sha1(pixels.tobytes(), usedforsecurity=False).hexdigest()[:16]
+    return hashlib.sha1(np.ascontiguousarray(pixels).data, usedforsecurity=False).hexdigest()[:16]

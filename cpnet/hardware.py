@@ -1,23 +1,65 @@
-"""What the machine can do, and how to get the most from it."""
+"""What the machine can do, and how to get the most from it. Only the functions that need torch import it."""
 
 import ctypes
+import os
 import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 GLIBC_TRIM_THRESHOLD, GLIBC_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = 2**30
+GPU_DRIVERS = ("libcuda.so.1", "nvcuda.dll")
 
 
-def best_device() -> torch.device:
+def has_gpu() -> bool:
+    """Without a driver there is none, and torch, which is slow to import, need not be asked."""
+    return (any(map(_loads, GPU_DRIVERS)) or os.path.exists("/dev/kfd")) and best_device().type == "cuda"
+
+
+def _loads(library: str) -> bool:
+    with suppress(OSError):
+        return bool(ctypes.CDLL(library))
+    return False
+
+
+def best_device() -> "torch.device":
+    import torch
+
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def reduced_precision(device: torch.device) -> torch.dtype | None:
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    with suppress(OSError):
+        return frozenset(Path("/proc/cpuinfo").read_text().split())
+    return frozenset()
+
+
+def has_vnni() -> bool:
+    """Without these instructions, sums of 8-bit products saturate."""
+    return bool(cpu_features() & {"avx512_vnni", "avx_vnni"})
+
+
+def has_bfloat16() -> bool:
+    return "avx512_bf16" in cpu_features()
+
+
+def reduced_precision(device: "torch.device") -> "torch.dtype | None":
     """The 16-bit type that the device computes natively, if any. Emulated ones are slower than float32."""
+    import torch
+
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+    return torch.bfloat16 if has_bfloat16() else None
 
 
 def keep_freed_memory() -> None:

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -64,7 +65,10 @@ def capped_size(width: int, height: int, max_side: int) -> tuple[int, int]:
 
 def load_picture(image: ImageLike, max_side: int = DEFAULT_MAX_SIDE) -> Picture:
     if isinstance(image, np.ndarray):
-        return _fit(Image.fromarray(_checked(image)), max_side)
+        size = (_checked(image).shape[1], len(image))
+        if image.shape[2:] == (3,) and capped_size(*size, max_side) == size and math.prod(size) <= MAX_PIXELS:
+            return Picture(np.ascontiguousarray(image), *size)
+        return _fit(Image.fromarray(image), max_side)
     if isinstance(image, str | os.PathLike):
         image = read_bytes(os.fspath(image))
     if not isinstance(image, bytes | Image.Image):
@@ -106,6 +110,11 @@ def _decode(data: bytes, max_side: int) -> Picture:
     image = Image.open(io.BytesIO(data), formats=FORMATS)
     size = _upright_size(image)
     if image.format in ("JPEG", "MPO"):
+        exif = image.getexif()
+        as_stored = exif.get(ExifTags.Base.Orientation, 1) == 1 and capped_size(*size, max_side) == size
+        if as_stored and image.mode in ("RGB", "L"):
+            with suppress(ValueError):  # Any warning at all is weighed below.
+                return Picture(simplejpeg.decode_jpeg(data, "RGB", strict=True), *size, taken=_taken(exif))
         _verify_jpeg(data)
         image.draft(None, capped_size(*image.size, max_side))
     elif image.format == "PNG":

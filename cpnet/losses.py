@@ -9,6 +9,7 @@ from cpnet.network.model import DENSITY_SCALE
 SSIM_WEIGHT = 0.001
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
 POISSON_BLOCKS = (1, 4, 16, 64)
+CROWDING_CELLS, CROWDED_HEADS = 16, 2.0
 
 
 def ssim(first: Tensor, second: Tensor) -> Tensor:
@@ -35,15 +36,19 @@ def euclidean_ssim(predicted: Tensor, target: Tensor) -> Tensor:
 
 
 def poisson(predicted: Tensor, target: Tensor) -> Tensor:
-    """Half the Poisson deviance of the counts in blocks of 4 to 256 pixels.
+    """Half the Poisson deviance of the counts in blocks of 4 to 256 pixels, weighted down in dense crowds.
 
-    It weighs an error against the local count, so thin crowds and empty ground matter beside dense ones.
+    Dense crowds hold most heads and would drown out thin ones and empty ground. The weights come from the
+    prediction, as weights from the labels would teach undercounting.
     """
+    crowding = F.avg_pool2d(predicted.detach()[:, None], CROWDING_CELLS, ceil_mode=True) * CROWDING_CELLS**2
+    weights = F.interpolate(torch.rsqrt(1 + crowding / CROWDED_HEADS), predicted.shape[1:])
     maps = torch.stack([predicted, target], dim=1)
     total = predicted.new_zeros(())
     for cells in POISSON_BLOCKS:
         rate, count = F.avg_pool2d(maps, cells, ceil_mode=True, divisor_override=1).unbind(dim=1)
-        total = total + (rate - count + torch.xlogy(count, count) - count * torch.log(rate + 1e-10)).sum()
+        deviance = rate - count + torch.xlogy(count, count) - count * torch.log(rate + 1e-10)
+        total = total + (deviance * F.avg_pool2d(weights, cells, ceil_mode=True)[:, 0]).sum()
     return total * DENSITY_SCALE / predicted.numel() / len(POISSON_BLOCKS)
 
 

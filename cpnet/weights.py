@@ -4,10 +4,10 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from safetensors import SafetensorError
 
@@ -20,10 +20,18 @@ if TYPE_CHECKING:
 
     from cpnet.network import CPNet
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUNDLED = Path(__file__).parent / "bundled"
-DEFAULT_MODEL = "cpnet"
 SUFFIX = ".safetensors"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How coarsely a model may be computed without changing its counts."""
+
+    precision: Literal["int8", "bfloat16", "float32"] = "bfloat16"
+    peaks: dict[str, float] = field(default_factory=dict)
+    """For int8: by convolution, the largest value of its input."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Weights:
     max_side: int
     """The size cap of the training images, which counting applies too."""
     training: dict[str, Any]
+    calibration: Calibration
 
     @cached_property
     def seen_images(self) -> frozenset[str]:
@@ -90,16 +99,22 @@ def parse_weights(content: bytes, name: str) -> Weights:
     layers: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in about["architecture"].items()
     }
-    return Weights(name, content, Architecture(**layers), about["max_side"], about["training"])
+    calibration = Calibration(**about.get("calibration", {}))  # Format 1 has none.
+    return Weights(name, content, Architecture(**layers), about["max_side"], about["training"], calibration)
 
 
 def encode_weights(
-    tensors: Mapping[str, "Tensor"], architecture: Architecture, max_side: int, training: dict[str, Any]
+    tensors: Mapping[str, "Tensor"],
+    architecture: Architecture,
+    max_side: int,
+    training: dict[str, Any],
+    calibration: Calibration | None = None,
 ) -> bytes:
     """A weights file's content. `training` says where the weights came from, and must give the `steps` taken."""
     from safetensors.torch import save
 
     about = {"format": FORMAT_VERSION, "architecture": asdict(architecture), "max_side": max_side, "training": training}
+    about["calibration"] = asdict(calibration or Calibration())
     return save({name: _halved(tensor) for name, tensor in tensors.items()}, {"cpnet": json.dumps(about)})
 
 

@@ -3,27 +3,63 @@
 import logging
 import os
 import secrets
+import site
+import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from cpnet.counter import MAX_STREAMS
 from cpnet.errors import UsageError, describe
 from pipelines.environment import ray_address
 from pipelines.reaper import reaping
 
 STDERR = 2
+MAX_GROUP_NODES = 1000
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpus: int
+    gpus: int
 
 
 @dataclass(frozen=True)
 class Cluster:
-    nodes: int
-    cpus: int
-    gpus: int
-    smallest_node_cpus: int
+    addresses: dict[str, str]
+    """Of the living nodes, by their ids."""
+    machines: list[Machine]
+    """The nodes that are up and take work."""
+    at_most: list[Machine]
+    """The same when an autoscaler has added all that it may."""
+
+    @property
+    def cpus(self) -> int:
+        return sum(machine.cpus for machine in self.machines)
+
+    @property
+    def gpus(self) -> int:
+        return sum(machine.gpus for machine in self.machines)
+
+    @property
+    def can_grow(self) -> bool:
+        return len(self.at_most) > len(self.machines)
+
+    @property
+    def is_one_host(self) -> bool:
+        return len(set(self.addresses.values())) == 1 and not self.can_grow
+
+    @property
+    def threads_per_task(self) -> int:
+        return -(-min(machine.cpus for machine in self.at_most) // MAX_STREAMS)
+
+    @property
+    def inference_task(self) -> dict[str, Any]:
+        """What a task that runs a model asks for: a GPU if any is up. Ray would end its process after each call."""
+        return {"num_gpus": 1, "num_cpus": 0, "max_calls": 0} if self.gpus else {"num_cpus": self.threads_per_task}
 
 
 @contextmanager
@@ -31,7 +67,7 @@ def ray_cluster() -> Iterator[Cluster]:
     import ray
 
     if ray.is_initialized():  # A program that calls us manages its own connection.
-        yield _describe()
+        yield describe_cluster()
         return
     with ExitStack() as stack:
         try:
@@ -41,8 +77,8 @@ def ray_cluster() -> Iterator[Cluster]:
                 ray_has_started = stack.enter_context(reaping())
                 _embed(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cpnet-"))))
                 ray_has_started()
-            _quieten()
-            yield _describe()
+            quieten()
+            yield describe_cluster()
         finally:
             ray.shutdown()
 
@@ -56,15 +92,26 @@ def _join(address: str) -> None:
         raise UsageError(f"cannot join the Ray cluster at RAY_ADDRESS={address}: {describe(error)}") from error
 
 
-def _embed(private_home: Path) -> None:
-    # A Ray head probes three clouds' metadata addresses unless its home holds this file, and it would
-    # leave a token there too. So it starts in a private home, and its workers get the real one back.
+def without_cloud_probes(private_home: Path) -> dict[str, str]:
+    """The environment for a Ray head, which probes three clouds' metadata addresses unless its home has this file."""
     (private_home / "ray_bootstrap_config.yaml").write_text("{}")
+    # Ray's processes must find what `pip install --user` put in the real home.
+    return {"HOME": str(private_home), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def loopback_interface() -> str:
+    return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+
+
+def _embed(private_home: Path) -> None:
+    """The head would also leave a token in its home. Its workers get the real one back."""
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    for_workers = {"HOME": str(Path.home()), "GLOO_SOCKET_IFNAME": _loopback(), "NCCL_SOCKET_IFNAME": _loopback()}
-    for_head = {"HOME": str(private_home), "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or _user_base()}
-    with mock.patch.dict(os.environ, for_head):
+    from unittest import mock  # Slow to import, and a small count never comes here.
+
+    interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback_interface())
+    for_workers = {"HOME": str(Path.home())} | interfaces
+    with mock.patch.dict(os.environ, without_cloud_probes(private_home)):
         _init("local", include_dashboard=False, runtime_env={"env_vars": for_workers}, _node_ip_address="127.0.0.1")
 
 
@@ -84,20 +131,7 @@ def _init(address: str, **options: Any) -> None:
             os.dup2(stderr.fileno(), STDERR)
 
 
-def _loopback() -> str:
-    import socket
-
-    return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-
-
-def _user_base() -> str:
-    """Where `pip install --user` put Ray, which its processes must find whatever their home."""
-    import site
-
-    return site.getuserbase()
-
-
-def _quieten() -> None:
+def quieten() -> None:
     import ray.data
 
     context = ray.data.DataContext.get_current()
@@ -106,9 +140,24 @@ def _quieten() -> None:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
 
-def _describe() -> Cluster:
+def describe_cluster() -> Cluster:
+    """As it is now."""
     import ray
+    from ray._private.state import state  # The autoscaler's limits have no public call.
 
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cpus = [int(node["CPU"]) for node in nodes if node.get("CPU")]
-    return Cluster(max(1, len(cpus)), sum(cpus), int(sum(node.get("GPU", 0) for node in nodes)), min(cpus, default=1))
+    def machine(resources: Mapping[str, float]) -> Machine:
+        return Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    machines = [machine(node["Resources"]) for node in nodes if node["Resources"].get("CPU")]
+    limits = state.get_cluster_config()
+    allowed = [
+        machine(group.resources)
+        for group in (limits.node_group_configs if limits else ())
+        if group.resources.get("CPU")
+        for _ in range(group.max_count if 0 <= group.max_count < MAX_GROUP_NODES else MAX_GROUP_NODES)
+    ]
+    if not machines + allowed:
+        raise UsageError("the Ray cluster has no node with CPUs, and no autoscaler to add one; start a worker node")
+    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in nodes}
+    return Cluster(addresses, machines, max(machines, allowed, key=len))

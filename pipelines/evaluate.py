@@ -1,7 +1,8 @@
 """Scores a model on labelled images, through the same Counter that `count` uses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from cpnet.cameras.config import Cameras
@@ -13,10 +14,16 @@ from cpnet.examples import SPLITS, Example, select_split
 from cpnet.hardware import keep_freed_memory
 from cpnet.labels.scenes import safe_name
 from cpnet.metrics import Score, score, summarise
+from cpnet.threads import map_in_threads
 from cpnet.weights import Weights
 from pipelines import registry, storage
-from pipelines.prepare import LabelledData, load_labelled
+from pipelines.cluster import ray_cluster
+from pipelines.environment import ray_address
+from pipelines.parallel import ITEMS_PER_TASK, Boxed, boxed_dataset, unbox
+from pipelines.prepare import SMALL_JOB_IMAGES, LabelledData, load_labelled
+from pipelines.prepared import stored_files
 from pipelines.progress import progress, say
+from pipelines.sharing import require_shared
 
 WORST_IMAGES = 10
 
@@ -43,12 +50,15 @@ def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None
     examples = data.examples
     if mismatch := scale_mismatch(data, weights):
         say(f"Warning: {mismatch}")
-    counter = Counter(weights, exact=exact)
-    scores = score_all(counter, examples)
+    require_shared(writes=[pictures])
+    keep_freed_memory()
+    scores = score_all(weights, examples, exact)
     ranked = sorted(zip(scores, examples, strict=True), key=lambda pair: -abs(pair[0].error))[:WORST_IMAGES]
-    for rank, (_, example) in enumerate(ranked if pictures else [], start=1):
-        name, content = comparison_picture(counter, example, Kernel())
-        storage.write(f"{storage.canonical(pictures or '')}/{rank:02}_{name}", content)
+    if pictures:
+        counter = Counter(weights, exact=exact)
+        for rank, (_, example) in enumerate(ranked, start=1):
+            name, content = comparison_picture(counter, example, Kernel())
+            storage.write(f"{storage.canonical(pictures)}/{rank:02}_{name}", content)
     return {
         "model": weights.name,
         "split": selection.split,
@@ -65,20 +75,38 @@ def scale_mismatch(data: LabelledData, weights: Weights) -> str | None:
     return None
 
 
-def score_all(counter: Counter, examples: Sequence[Example]) -> list[Score]:
-    keep_freed_memory()
+def score_all(weights: Weights, examples: Sequence[Example], exact: bool = False) -> list[Score]:
     scores = []
     with progress("Evaluating") as update:
-        for example in examples:
-            result = counter(example.image, example.region)
-            scores.append(score(example, result.density, (result.grid.width, result.grid.height)))
+        for one in _scores(weights, examples, exact):
+            scores.append(one)
             update(len(scores) / len(examples), f"{len(scores):,} of {len(examples):,} images")
     return scores
 
 
+def _scores(weights: Weights, examples: Sequence[Example], exact: bool) -> Iterator[Score]:
+    if not ray_address() or len(examples) <= SMALL_JOB_IMAGES:
+        counter = Counter(weights, exact=exact)
+        yield from map_in_threads(partial(_score, counter.in_streams), examples, counter.streams)
+        return
+    with ray_cluster() as cluster:
+        require_shared(stored_files(examples))
+        scorer = Boxed(_scorer, weights, exact, cluster.threads_per_task)
+        yield from unbox(boxed_dataset(examples, ITEMS_PER_TASK).map(scorer, **cluster.inference_task))
+
+
+def _scorer(weights: Weights, exact: bool, threads: int) -> Callable[[Example], Score]:
+    return partial(_score, Counter(weights, exact=exact, threads=threads))
+
+
+def _score(counter: Counter, example: Example) -> Score:
+    result = counter(bytes(example.image), example.region)
+    return score(example, result.density, (result.grid.width, result.grid.height))
+
+
 def comparison_picture(counter: Counter, example: Example, kernel: Kernel) -> tuple[str, bytes]:
     """A file's name and content: the image, its labels' density and the model's."""
-    result = counter(example.image, example.region)
+    result = counter(bytes(example.image), example.region)
     target = density_map(example.points_xy, example.width, example.height, kernel)
     name = f"labelled_{example.count}_counted_{result.count:.0f}_{safe_name(example.name.rpartition('/')[2])}.jpg"
     return name, encoded(beside_densities(example.pixels(), target, result.density), quality=88)

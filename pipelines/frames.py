@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from cpnet.cameras.origin import find_origin
+from cpnet.threads import map_in_threads
 from pipelines.count.job import Job
 from pipelines.count.plan import Pending, plan
 from pipelines.count.split import split
 from pipelines.count.stages import Frame, decode
 from pipelines.count.summary import Summary
 from pipelines.count.units import Still, Stretch, Unit
-from pipelines.parallel import map_in_threads
 
 
 def draw_frames(job: Job, per_camera: int) -> dict[str | None, list[Unit]]:

@@ -1,10 +1,8 @@
-"""Order-keeping maps over Python objects, on threads or on Ray Data."""
+"""Order-keeping maps over Python objects on Ray Data."""
 
 import pickle
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pipelines.cluster import ray_cluster
@@ -17,34 +15,34 @@ B = TypeVar("B")
 ITEMS_PER_TASK = 16
 
 
-def map_in_threads(function: Callable[[A], B], items: Iterable[A], threads: int = 4) -> Iterator[B]:
-    """Works only a little ahead of its reader, so results do not pile up."""
-    pool = ThreadPoolExecutor(threads)
-    started: deque[Future[B]] = deque()
-    try:
-        for item in items:
-            started.append(pool.submit(function, item))
-            if len(started) > 2 * threads - 1:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
 def map_on_ray(function: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
     with ray_cluster():
         yield from unbox(boxed_dataset(items, ITEMS_PER_TASK).map(Boxed(partial, function)))
 
 
 class Boxed:
-    """Lets a function of objects work on Ray Data's rows. The function is `make(*arguments)`."""
+    """Lets a function of objects work on Ray Data's rows. The function is `make(*arguments)`.
+
+    Each worker process makes it once and keeps it. So plain tasks, which any node can take over and for which an
+    autoscaler adds nodes, can hold a model as actors would.
+    """
 
     def __init__(self, make: Callable[..., Callable[[Any], Any]], *arguments: Any) -> None:
-        self._function = make(*arguments)
+        import ray
+
+        self._recipe = ray.put((make, arguments))
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
-        return _box(self._function(pickle.loads(row["box"])))
+        return _box(_made(self._recipe)(pickle.loads(row["box"])))
+
+
+@lru_cache(maxsize=2)
+def _made(recipe: Any) -> Callable[[Any], Any]:
+    import ray
+
+    make, arguments = ray.get(recipe)
+    function: Callable[[Any], Any] = make(*arguments)
+    return function
 
 
 def boxed_dataset(items: Sequence[Any], per_task: int = 1) -> "Dataset":
@@ -57,7 +55,7 @@ def boxed_dataset(items: Sequence[Any], per_task: int = 1) -> "Dataset":
 def unbox(dataset: "Dataset") -> Iterator[Any]:
     batch: Any
     for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        yield from map(pickle.loads, batch["box"].to_pylist())
+        yield from (pickle.loads(box.as_buffer()) for box in batch["box"])
 
 
 def _box(item: object) -> dict[str, bytes]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -12,13 +13,18 @@ from cpnet.images import DEFAULT_MAX_SIDE
 from cpnet.labels.convert import make_example
 from cpnet.labels.layouts import Entry
 from cpnet.labels.scenes import place, safe_name
+from cpnet.threads import map_in_threads
 from pipelines import storage
+from pipelines.cluster import ray_cluster
+from pipelines.environment import ray_address
 from pipelines.inventory import Dropped, Inventory, read_file, take_inventory
-from pipelines.parallel import map_in_threads, map_on_ray
+from pipelines.parallel import map_on_ray
 from pipelines.prepared import is_prepared, read_prepared, write_prepared
 from pipelines.progress import progress, say
+from pipelines.sharing import require_shared
 
 SMALL_JOB_IMAGES = 32
+MAX_RAW_BYTES = 8 * 2**30
 Outcome = tuple[Example, int] | Dropped
 Mapper = Callable[[Callable[[Entry], Outcome], list[Entry]], Iterable[Outcome]]
 
@@ -76,7 +82,9 @@ def prepare(source: str, out: str, reading: Reading) -> Findings:
     if storage.filesystem(out).isfile(out):
         raise UsageError(f"--out {out} is a file, not a folder")
     findings = Findings(take_inventory(storage.canonical(source), reading.layout, reading.label))
-    write_prepared(out, _examples(findings, reading, _map_at_scale), reading.max_side)
+    with ray_cluster() if ray_address() else nullcontext():
+        require_shared([entry.image for entry in findings.inventory.entries[:1]], [out])
+        write_prepared(out, _examples(findings, reading, _map_at_scale), reading.max_side)
     return findings
 
 
@@ -91,7 +99,7 @@ def load_labelled(sources: Sequence[str], cameras: Cameras | None = None) -> Lab
             found = [_as_counted(example, reading.cameras) for example in found]
         else:
             findings = Findings(take_inventory(source, None, None))
-            found, cap = list(_examples(findings, reading, map_in_threads)), reading.max_side
+            found, cap = _held(_examples(findings, reading, map_in_threads), source), reading.max_side
             for line in findings.inventory.dropped_lines():
                 say(line)
             failures += len(findings.inventory.failures)
@@ -99,6 +107,15 @@ def load_labelled(sources: Sequence[str], cameras: Cameras | None = None) -> Lab
         max_side = max(max_side, cap)
         caps_met += [cap] * any(max(example.width, example.height) >= cap for example in found)
     return LabelledData(_without_copies(examples), max_side, failures, min(caps_met, default=None))
+
+
+def _held(examples: Iterable[Example], source: str) -> list[Example]:
+    held, size = [], 0
+    for example in examples:
+        held.append(example)
+        if (size := size + len(bytes(example.image))) > MAX_RAW_BYTES:
+            raise UsageError(f"{source} is over {MAX_RAW_BYTES // 2**30} GiB; run `cpnet prepare` on it first")
+    return held
 
 
 def _without_copies(examples: list[Example]) -> list[Example]:

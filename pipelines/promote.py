@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
-from cpnet.counter import Counter
+from cpnet import DEFAULT_MODEL
 from cpnet.errors import UsageError
 from cpnet.examples import fingerprint
 from cpnet.metrics import mae_difference, summarise
-from cpnet.weights import DEFAULT_MODEL
 from pipelines import registry, tracking
 from pipelines.evaluate import Selection, scale_mismatch, score_all
 
@@ -56,7 +55,7 @@ def promote(reference: str, selection: Selection) -> Verdict:
             raise UsageError(f"{weights.name} was trained or validated on {len(seen)} of the images, such as {seen[0]}")
     if len(examples) < MIN_IMAGES:
         raise UsageError(f"a comparison needs at least {MIN_IMAGES} held-out images, and there are {len(examples)}")
-    scores = [score_all(Counter(weights), examples) for weights in (candidate, champion)]
+    scores = [score_all(weights, examples) for weights in (candidate, champion)]
     difference, low, high = mae_difference(*scores)
     candidate_mae, champion_mae = (summarise(own)["mae"] for own in scores)
     verdict = Verdict(

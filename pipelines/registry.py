@@ -13,7 +13,10 @@ from cpnet.weights import Weights, parse_weights, read_weights
 
 WEIGHTS_FILE = "model.safetensors"
 MODEL_NAME = r"[^/@:\s]+(?: [^/@:\s]+)*"
-SERVING_REQUIREMENTS = ("mlflow", "torch", "numpy", "pandas", "pillow", "safetensors", "shapely", "simplejpeg")
+SERVING_REQUIREMENTS = (
+    *("mlflow", "torch", "openvino", "onnx", "numpy", "pandas", "pillow", "safetensors", "shapely", "simplejpeg"),
+    *("filelock", "platformdirs"),
+)
 
 
 def resolve(reference: str) -> Weights:
@@ -62,6 +65,9 @@ def register(weights: bytes, name: str, run_id: str) -> str:
     from pipelines import tracking
 
     tracker = tracking.client()
+    if earlier := tracker.search_model_versions(f"run_id = '{run_id}'"):  # The run was killed just after this step.
+        tracker.set_terminated(run_id)
+        return f"models:/{earlier[0].name}/{earlier[0].version}"
     outputs = [ColSpec("double", "count"), ColSpec("long", "width"), ColSpec("long", "height")]
     signature = ModelSignature(Schema([ColSpec("binary", "image")]), Schema([*outputs, ColSpec("string", "flags")]))
     mlflow.set_experiment(experiment_id=tracker.get_run(run_id).info.experiment_id)

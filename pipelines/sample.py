@@ -13,12 +13,12 @@ from cpnet.flags import frame_flags
 from cpnet.labels.own import MODEL_LABELLED
 from cpnet.labels.scenes import frame_name
 from cpnet.labels.tools import Marked, cvat, label_studio
+from cpnet.threads import map_in_threads
 from cpnet.weights import Weights
 from pipelines import storage
 from pipelines.count.job import Job
 from pipelines.count.units import Unit
 from pipelines.frames import decode_frame, draw_frames
-from pipelines.parallel import map_in_threads
 from pipelines.progress import progress
 
 CANDIDATES_PER_FRAME = 6

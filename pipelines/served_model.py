@@ -22,12 +22,12 @@ class CrowdCounter(PythonModel):
         import cpnet
 
         rows = []
-        for index, image in enumerate(model_input["image"]):
-            try:
-                result = self.counter(bytes(image))
-            except cpnet.UnreadableError as error:
-                raise MlflowException.invalid_parameter_value(f"image {index}: {error}") from error
-            rows.append((result.count, result.width, result.height, ",".join(result.flags)))
+        images = list(map(bytes, model_input["image"]))
+        try:
+            for result in self.counter.map(images) if len(images) > 1 else map(self.counter, images):
+                rows.append((result.count, result.width, result.height, ",".join(result.flags)))
+        except cpnet.UnreadableError as error:
+            raise MlflowException.invalid_parameter_value(f"image {len(rows)}: {error}") from error
         return pd.DataFrame(rows, columns=["count", "width", "height", "flags"])
 
 

@@ -1,21 +1,69 @@
 """CP-Net's modules, under the paper's abbreviations. Feature maps are (batch, channels, rows, columns)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class ConvNorm(nn.Sequential):
-    """A size-keeping convolution, batch normalisation and, unless `linear`, a ReLU."""
+class Convolution(nn.Conv2d):
+    """Pads so that the size is kept, or divided by the stride and rounded up."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int = 3, dilation: int = 1, linear: bool = False) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int, bias: bool = True, **layout: int) -> None:
+        padding = layout.get("dilation", 1) * (kernel // 2)
+        super().__init__(inputs, outputs, kernel, padding=padding, bias=bias, **layout)  # type: ignore[arg-type]
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        # On a CPU, torch 2.13's bfloat16 gradients of depthwise kernels are wrong if dilated, and slow if strided.
+        trains_depthwise = self.groups > 1 and input.is_cpu and input.requires_grad
+        if trains_depthwise and self.dilation[0] > 1:
+            return self._undilated(input, weight, bias)
+        if trains_depthwise and self.stride[0] > 1:
+            with torch.autocast("cpu", enabled=False):
+                return self._plain(input.float(), weight, bias).to(input.dtype)
+        return self._plain(input, weight, bias)
+
+    def _plain(self, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return F.conv2d(features, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+
+    def _undilated(self, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """The same result from a plain convolution of each interleaved sub-grid."""
+        step, (batch, channels, rows, columns) = self.dilation[0], features.shape
+        padded = F.pad(features.permute(0, 2, 3, 1), (0, 0, 0, -columns % step, 0, -rows % step))
+        grids = padded.unflatten(2, (-1, step)).unflatten(1, (-1, step)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+        grids = F.conv2d(grids.permute(0, 3, 1, 2), weight, bias, padding=self.kernel_size[0] // 2, groups=channels)
+        joined = grids.unflatten(0, (batch, step, step)).permute(0, 4, 1, 5, 2, 3).reshape(padded.shape)
+        return torch.permute(joined[:, :rows, :columns], (0, 3, 1, 2))
+
+
+class ConvNorm(nn.Sequential):
+    """A convolution, batch normalisation and, unless `linear`, a ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, linear: bool = False, **layout: int) -> None:
         super().__init__(
-            nn.Conv2d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=False),
+            Convolution(inputs, outputs, kernel, bias=False, **layout),
             nn.BatchNorm2d(outputs),
             nn.Identity() if linear else nn.ReLU(inplace=True),
         )
+
+    def forward(self, features: Tensor) -> Tensor:
+        convolution, normalisation, activation = self
+        if isinstance(normalisation, nn.BatchNorm2d) and not normalisation.training:
+            # Frozen statistics go into the weights, which spares a pass over the features each way.
+            features = convolution._conv_forward(features, *self.folded())  # type: ignore[operator]
+        else:
+            features = normalisation(convolution(features))
+        activated: Tensor = activation(features)
+        return activated
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias of one convolution that does the normalisation's work too."""
+        convolution: Any = self[0]
+        normalisation: Any = self[1]
+        scale = normalisation.weight * torch.rsqrt(normalisation.running_var + normalisation.eps)
+        return convolution.weight * scale[:, None, None, None], normalisation.bias - normalisation.running_mean * scale
 
 
 class ChannelGate(nn.Module):
@@ -30,7 +78,15 @@ class ChannelGate(nn.Module):
         self.mlp.extend([nn.Linear(hidden, channels), nn.Sigmoid()])
 
     def forward(self, features: Tensor) -> Tensor:
-        means = F.adaptive_avg_pool2d(features, 1).flatten(1)
+        # The first form keeps the gradient's channels last; the second is the quicker without one.
+        means = (
+            features.permute(0, 2, 3, 1).mean((1, 2))
+            if features.requires_grad
+            else F.adaptive_avg_pool2d(features, 1).flatten(1)
+        )
+        return self.scale(features, means)
+
+    def scale(self, features: Tensor, means: Tensor) -> Tensor:
         # A rounding error here would shift every pixel the same way, and so the count.
         with torch.autocast(features.device.type, enabled=False):
             factors: Tensor = self.mlp(means.float())
@@ -40,14 +96,19 @@ class ChannelGate(nn.Module):
 class FEU(nn.Module):
     """Feature extraction unit: depthwise convolution, information filter (IFM), convolution, skip."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, ifm: bool = True, skip: bool = True) -> None:
         super().__init__()
+        self.skip = skip
         self.depthwise = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
-        self.ifm = ChannelGate(channels, layers=2)
+        self.ifm = ChannelGate(channels, layers=2) if ifm else nn.Identity()
         self.mix = ConvNorm(channels, channels, linear=True)
+        if skip:
+            # Starting near the identity, a short run wastes no steps.
+            nn.init.constant_(self.get_parameter("mix.1.weight"), 0.3)
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.relu(features + self.mix(self.ifm(self.depthwise(features))), inplace=True)
+        mixed = self.mix(self.ifm(self.depthwise(features)))
+        return F.relu(features + mixed if self.skip else mixed, inplace=True)
 
 
 class MBG(nn.Module):
@@ -55,11 +116,13 @@ class MBG(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.depthwise = nn.Conv2d(channels, channels, 3, stride=2, padding=1, groups=channels)
+        self.depthwise = Convolution(channels, channels, 3, stride=2, groups=channels)
 
     def forward(self, features: Tensor) -> Tensor:
         halves = [self.depthwise(features), F.max_pool2d(features, 2, ceil_mode=True)]
-        return F.channel_shuffle(torch.cat(halves, dim=1), groups=2)
+        # The channel shuffle, spelt in operations that ONNX has.
+        shuffled = torch.stack([half.permute(0, 2, 3, 1) for half in halves], dim=4).flatten(3)
+        return shuffled.permute(0, 3, 1, 2)
 
 
 class IEM(nn.Module):
@@ -81,18 +144,24 @@ class IEM(nn.Module):
 class MRFF(nn.Module):
     """Multi-receptive field fusion: all branches at the finest size, dilated 1, 2, 3, joined and gated."""
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], depthwise: bool, dilated: bool = True, gated: bool = True) -> None:
         super().__init__()
-        self.dilated = nn.ModuleList(ConvNorm(width, width, dilation=level + 1) for level, width in enumerate(widths))
-        self.gate = ChannelGate(sum(widths), layers=3)
+        self.dilated = nn.ModuleList(
+            ConvNorm(width, width, dilation=level + 1, groups=width if depthwise else 1) if dilated else nn.Identity()
+            for level, width in enumerate(widths)
+        )
+        self.gate = ChannelGate(sum(widths), layers=3) if gated else nn.Identity()
 
     def forward(self, branches: list[Tensor]) -> Tensor:
+        fused: Tensor = self.gate(self.join(branches))
+        return fused
+
+    def join(self, branches: list[Tensor]) -> Tensor:
         refined = [
             dilated(enlarge(branch, 2**level, like=branches[0]))
-            for level, (dilated, branch) in enumerate(zip(self.dilated, branches, strict=True))
+            for level, (dilated, branch) in enumerate(zip(self.dilated, branches, strict=False))
         ]
-        fused: Tensor = self.gate(torch.cat(refined, dim=1))
-        return fused
+        return torch.cat(refined, dim=1)
 
 
 def enlarge(features: Tensor, factor: int, like: Tensor) -> Tensor:

@@ -1,19 +1,24 @@
-"""The front end: the first seven convolutions of VGG16."""
+"""The front ends: VGG16's first seven convolutions, as in the paper, and the light MobileNetV4."""
 
-import torch
+from typing import NamedTuple
+
+import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor, nn
 
 from cpnet.errors import CpnetError, describe
+from cpnet.network.blocks import ConvNorm, enlarge
 
-HUB_REPOSITORY = "timm/vgg16.tv_in1k"
 STAGE_WIDTHS = ((64, 64), (128, 128), (256, 256, 256))
-BAND_ROWS = 96
-HALO_ROWS = 2  # One for each of a stage's convolutions.
 
 
 class VggFrontEnd(nn.Sequential):
     """conv1_1 to conv3_3, at stride 4. Layers are numbered as in the hub's weights."""
+
+    hub_repository = "timm/vgg16.tv_in1k"
+    stride = 4
+    reach_px = 32
+    """No feature depends on a pixel further away than this, rounded up to the coarsest stride."""
 
     def __init__(self, width_divisor: int = 1) -> None:
         super().__init__()
@@ -30,43 +35,103 @@ class VggFrontEnd(nn.Sequential):
         self.out_channels = channels
 
     def load_imagenet(self) -> None:
-        with safe_open(imagenet_file(), "pt") as weights:
+        with safe_open(imagenet_file(self.hub_repository), "pt") as weights:
             self.load_state_dict({name: weights.get_tensor(f"features.{name}") for name in self.state_dict()})
 
 
-def imagenet_file() -> str:
-    """The path of VGG16's ImageNet weights, downloaded to the hub's cache on first use."""
+class Bottleneck(NamedTuple):
+    """A universal inverted bottleneck (Qin and others, 2024). A depthwise kernel of 0 is left out."""
+
+    first_kernel: int
+    middle_kernel: int
+    expanded: int
+    outputs: int
+
+
+MOBILE_STAGES = (
+    (Bottleneck(5, 5, 192, 96), *[Bottleneck(0, 3, 192, 96)] * 4, Bottleneck(3, 0, 384, 96)),
+    (
+        *(Bottleneck(3, 3, 576, 128), Bottleneck(5, 5, 512, 128), Bottleneck(0, 5, 512, 128)),
+        *(Bottleneck(0, 5, 384, 128), Bottleneck(0, 3, 512, 128), Bottleneck(0, 3, 512, 128)),
+    ),
+)
+
+
+class InvertedBottleneck(nn.ModuleDict):
+    def __init__(self, inputs: int, shape: Bottleneck, stride: int) -> None:
+        super().__init__()
+        self.residual = stride == 1
+        first, middle, expanded, outputs = shape
+        if first:
+            self["dw_start"] = ConvNorm(inputs, inputs, first, linear=True, groups=inputs)
+        self["pw_exp"] = ConvNorm(inputs, expanded, 1)
+        if middle:
+            self["dw_mid"] = ConvNorm(expanded, expanded, middle, groups=expanded, stride=stride)
+        self["pw_proj"] = ConvNorm(expanded, outputs, 1, linear=True)
+        for layer in self.values():
+            # The few 5x5 kernels stay ImageNet's: on a CPU their gradients would take a fifth of each step.
+            layer.requires_grad_(layer.get_parameter("0.weight").shape[-1] < 5)
+
+    def forward(self, features: Tensor) -> Tensor:
+        changed = features
+        for layer in self.values():
+            changed = layer(changed)
+        return features + changed if self.residual else changed
+
+
+class MobileFrontEnd(nn.Module):
+    """MobileNetV4-conv-small, its strides 16 and 32 added back into stride 8. Blocks are named as on the hub.
+
+    The coarse stages cost little, and let it tell a near person from a texture.
+    """
+
+    hub_repository = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+    stride = 8
+    reach_px = 544
+    out_channels = 64
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = ConvNorm(3, 32, stride=2).requires_grad_(False)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(ConvNorm(32, wide, stride=2), ConvNorm(wide, outputs, 1))
+            for wide, outputs in ((32, 32), (96, self.out_channels))
+        )
+        self.lateral = nn.ModuleList()
+        channels = self.out_channels
+        for shapes in MOBILE_STAGES:
+            stage = nn.Sequential()
+            for shape in shapes:
+                stage.append(InvertedBottleneck(channels, shape, stride=1 if len(stage) else 2))
+                channels = shape.outputs
+            self.blocks.append(stage)
+            self.lateral.append(ConvNorm(channels, self.out_channels, 1, linear=True))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        fine = self.blocks[1](self.blocks[0](self.stem(pixels)))
+        middle = self.blocks[2](fine)
+        coarse = self.blocks[3](middle)
+        middle = self.lateral[0](middle) + enlarge(self.lateral[1](coarse), 2, like=middle)
+        return F.relu(fine + enlarge(middle, 2, like=fine), inplace=True)
+
+    def load_imagenet(self) -> None:
+        with safe_open(imagenet_file(self.hub_repository), "pt") as weights:
+            for name, layer in self.named_modules():
+                if isinstance(layer, ConvNorm) and not name.startswith("lateral"):
+                    normalisation = f"{name}.bn" if "_" in name else f"{name}.bn1"
+                    on_hub = ("conv_stem", "bn1") if name == "stem" else (f"{name}.conv", normalisation)
+                    for part, prefix in zip(layer, on_hub, strict=False):
+                        part.load_state_dict({key: weights.get_tensor(f"{prefix}.{key}") for key in part.state_dict()})
+
+
+def imagenet_file(repository: str) -> str:
+    """The path of a front end's ImageNet weights, downloaded to the hub's cache on first use."""
     from huggingface_hub import hf_hub_download
 
     try:
-        return hf_hub_download(HUB_REPOSITORY, "model.safetensors")
+        return hf_hub_download(repository, "model.safetensors")
     except OSError as error:
         raise CpnetError(
-            f"cannot fetch the ImageNet weights {HUB_REPOSITORY} from huggingface.co; "
+            f"cannot fetch the ImageNet weights {repository} from huggingface.co; "
             f"without a network, start from a model with --init ({describe(error)})"
         ) from error
-
-
-class InStrips(nn.Module):
-    """The same front end for inference on a CPU, run a band of rows at a time where its feature maps are largest.
-
-    Bands fit the cache and reuse each other's memory; whole maps would be paged in afresh for every image.
-    """
-
-    def __init__(self, front: VggFrontEnd) -> None:
-        super().__init__()
-        layers = list(front)
-        first, second = (place + 1 for place, layer in enumerate(layers) if isinstance(layer, nn.MaxPool2d))
-        self.pooled = nn.ModuleList([nn.Sequential(*layers[:first]), nn.Sequential(*layers[first:second])])
-        self.rest = nn.Sequential(*layers[second:])
-
-    def forward(self, features: Tensor) -> Tensor:
-        for stage in self.pooled:
-            bands = []
-            for top in range(0, features.shape[2], BAND_ROWS):
-                above = min(top, HALO_ROWS)
-                band = stage(features[:, :, top - above : top + BAND_ROWS + HALO_ROWS])
-                bands.append(band[:, :, above // 2 : (above + BAND_ROWS) // 2])
-            features = torch.cat(bands, dim=2).contiguous(memory_format=torch.channels_last)
-        output: Tensor = self.rest(features)
-        return output

@@ -3,11 +3,10 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
 
-from cpnet.architecture import Architecture
-from cpnet.network.blocks import FEU, IEM, MBG, MRFF, ConvNorm
-from cpnet.network.frontend import VggFrontEnd
+from cpnet.architecture import STRIDE, Architecture
+from cpnet.network.blocks import FEU, IEM, MBG, MRFF, ConvNorm, Convolution
+from cpnet.network.frontend import MobileFrontEnd, VggFrontEnd
 
 DENSITY_SCALE = 100.0
 """The last layer works in hundredths of a person per cell, which puts a crowd's values near 1."""
@@ -19,8 +18,11 @@ UNITS_PER_BLOCK = 3
 class Stage(nn.ModuleList):
     """One feature extraction block per branch, side by side."""
 
-    def __init__(self, widths: list[int]) -> None:
-        super().__init__(nn.Sequential(*(FEU(width) for _ in range(UNITS_PER_BLOCK))) for width in widths)
+    def __init__(self, widths: list[int], architecture: Architecture) -> None:
+        super().__init__(
+            nn.Sequential(*(FEU(width, architecture.ifm, architecture.skip) for _ in range(UNITS_PER_BLOCK)))
+            for width in widths
+        )
 
     def forward(self, branches: list[Tensor]) -> list[Tensor]:
         return [block(branch) for block, branch in zip(self, branches, strict=True)]
@@ -33,42 +35,65 @@ class CPNet(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        widths = [architecture.branch_width * 2**level for level in range(3)]
-        wide, narrow = architecture.regression_widths
+        widths = architecture.widths
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD).view(1, 3, 1, 1), persistent=False)
-        self.front = VggFrontEnd(architecture.front_width_divisor)
-        self.reduce = ConvNorm(self.front.out_channels, widths[0], kernel=1)
-        self.stage2, self.stage3, self.stage4 = Stage(widths[:1]), Stage(widths[:2]), Stage(widths)
-        self.mbg2, self.mbg3 = MBG(widths[0]), MBG(widths[1])
-        self.iem3, self.iem4 = IEM(widths[:2]), IEM(widths)
-        self.mrff = MRFF(widths)
-        self.regression = nn.Sequential(ConvNorm(sum(widths), wide), ConvNorm(wide, narrow))
-        self.output = nn.Conv2d(narrow, 1, 1)
-        self._start_calmly()
-
-    def _start_calmly(self) -> None:
-        """Units start near the identity and the output near a thin crowd, so short runs waste no steps."""
-        for unit in self.modules():
-            if isinstance(unit, FEU):
-                nn.init.constant_(unit.get_parameter("mix.1.weight"), 0.3)
+        light = architecture.front == "mobilenetv4"
+        self.front = MobileFrontEnd() if light else VggFrontEnd(architecture.front_width_divisor)
+        self.reduce = ConvNorm(self.front.out_channels, architecture.branch_width, kernel=1)
+        self.stage2, self.stage3, self.stage4 = (Stage(widths[:count], architecture) for count in (1, 2, 3))
+        self.mbg2, self.mbg3 = (self._generator(widths[level - 1]) if widths[level:] else None for level in (1, 2))
+        self.iem3, self.iem4 = (IEM(widths[:count]) if architecture.iem else nn.Identity() for count in (2, 3))
+        fusion, depthwise = architecture.fusion, architecture.depthwise_fusion
+        fused = widths if widths and fusion != "finest" else [architecture.branch_width]
+        self.mrff = MRFF(fused, depthwise, dilated=fusion in ("mrff", "ungated"), gated=fusion == "mrff")
+        wide, narrow = architecture.regression_widths
+        self.regression = nn.Sequential(ConvNorm(sum(fused), wide, 1 if depthwise else 3), ConvNorm(wide, narrow))
+        # Behind a coarser front end, each position answers for several cells.
+        self.cells = self.front.stride // STRIDE
+        self.output = nn.Conv2d(narrow, self.cells**2, 1)
+        # Starting near a thin crowd, a short run wastes no steps.
         nn.init.constant_(self.get_parameter("output.bias"), -1.0)
+
+    def _generator(self, channels: int) -> nn.Module:
+        if self.architecture.mbg:
+            return MBG(channels)
+        return Convolution(channels, channels, 3, stride=2, groups=channels)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(batch, H, W, 3) RGB from 0 to 255 -> (batch, ceil(H/4), ceil(W/4)) float32 people per cell, >= 0."""
-        features = self.front((pixels.permute(0, 3, 1, 2) - self.mean) / self.std)
-        branches = self.stage2([self.reduce(features)])
-        branches = self.iem3(self.stage3([*branches, self.mbg2(branches[-1])]))
-        branches = self.iem4(self.stage4([*branches, self.mbg3(branches[-1])]))
-        features = self.regression(self.mrff(branches))
-        with torch.autocast(pixels.device.type, enabled=False):
-            # Softplus, unlike ReLU, keeps a gradient where the output is near zero.
-            return F.softplus(self.output(features.float()))[:, 0] / DENSITY_SCALE
+        return trimmed(self.regress(self.mrff(self.cascade(self.extract(pixels)))), like=pixels)
 
+    def extract(self, pixels: Tensor) -> Tensor:
+        features: Tensor = self.reduce(self.front((pixels.permute(0, 3, 1, 2) - self.mean) / self.std))
+        return features
+
+    def regress(self, fused: Tensor) -> Tensor:
+        """(batch, 1, rows, columns) people per cell."""
+        features = self.regression(fused)
+        with torch.autocast(fused.device.type, enabled=False):
+            # Softplus, unlike ReLU, keeps a gradient where the output is near zero.
+            density = F.softplus(self.output(features.float())) / DENSITY_SCALE
+        return F.pixel_shuffle(density, self.cells) if self.cells > 1 else density
+
+    def cascade(self, features: Tensor) -> list[Tensor]:
+        if not self.architecture.branches:
+            return [features]
+        branches: list[Tensor] = self.stage2([features])
+        for generator, stage, exchange in ((self.mbg2, self.stage3, self.iem3), (self.mbg3, self.stage4, self.iem4)):
+            branches = exchange(stage([*branches, generator(branches[-1])] if generator else branches))
+        return branches
+
+    @torch.no_grad()
     def fold_normalisation(self) -> None:
         """Merge each batch normalisation into its convolution. For inference only."""
         for layer in self.eval().modules():
-            if isinstance(layer, ConvNorm):
-                convolution, normalisation, _ = layer
-                if isinstance(convolution, nn.Conv2d) and isinstance(normalisation, nn.BatchNorm2d):
-                    layer[0], layer[1] = fuse_conv_bn_eval(convolution, normalisation), nn.Identity()
+            if isinstance(layer, ConvNorm) and isinstance(layer[1], nn.BatchNorm2d):
+                layer[0].weight, layer[0].bias = map(nn.Parameter, layer.folded())
+                layer[1] = nn.Identity()
+
+
+def trimmed(density: Tensor, like: Tensor) -> Tensor:
+    """Without its channel axis, and without cells that lie wholly outside the pixels `like`."""
+    rows, columns = ((side + STRIDE - 1) // STRIDE for side in like.shape[1:3])
+    return density[:, 0, :rows, :columns]

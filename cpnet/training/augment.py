@@ -3,31 +3,57 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageChops
+
+MIN_SPACING_PX = 6.0
+SHRUNK_SHARE, ENLARGED_SHARE = 0.2, 0.25
 
 
-def random_scale(rng: np.random.Generator) -> float:
-    """From a half to double, mostly near 1."""
-    return float(2 ** rng.triangular(-1, 0, 1))
+def random_scale(spacing_px: float, rng: np.random.Generator) -> float:
+    """From a third to threefold, mostly near 1. A crowd is not shrunk until its heads run together."""
+    smallest = min(max(1 / 3, MIN_SPACING_PX / spacing_px), 0.8)
+    kind = rng.random()
+    low, high = (smallest, 0.8) if kind < SHRUNK_SHARE else (1.4, 3.0) if kind > 1 - ENLARGED_SHARE else (0.8, 1.4)
+    return float(low * (high / low) ** rng.random())
 
 
 def degrade(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    if rng.random() < 0.5:
-        for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-            image = enhancer(image).enhance(rng.uniform(0.7, 1.3))
-    if rng.random() < 0.05:
-        image = ImageEnhance.Brightness(image).enhance(rng.uniform(0.25, 0.6))
     if rng.random() < 0.1:
+        image = _with_pale_darks(image, rng)
+    if rng.random() < 0.6:
+        image = _retoned(image, rng)
+    if rng.random() < 0.15:
         image = image.convert("L").convert("RGB")
-    if rng.random() < 0.1:
-        image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.2)))
+    if rng.random() < 0.15:
+        coarse = np.ceil(np.array(image.size) / rng.uniform(1.2, 2.5)).astype(int).tolist()
+        image = image.resize(coarse, Image.Resampling.BILINEAR).resize(image.size, Image.Resampling.BILINEAR)
     if rng.random() < 0.07:
         image = _with_noise(image, rng.uniform(2, 10), rng)
-    if rng.random() < 0.2:
+    if rng.random() < 0.25:
         compressed = io.BytesIO()
-        image.save(compressed, "JPEG", quality=int(rng.integers(20, 80)))
+        image.save(compressed, "JPEG", quality=int(rng.integers(15, 80)))
         image = Image.open(compressed)
     return image
+
+
+def _retoned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Another exposure, gamma, haze and white balance; now and then, dusk."""
+    exposure = rng.uniform(0.25, 0.6) if rng.random() < 0.08 else rng.uniform(0.75, 1.3)
+    gains = exposure * rng.uniform(0.88, 1.12, (3, 1))
+    black = rng.uniform(-0.05, 0.15) * exposure
+    curves = black + (gains - black) * np.linspace(0, 1, 256) ** (2 ** rng.uniform(-0.5, 0.5))
+    return image.point(np.rint(np.clip(curves, 0, 1) * 255).astype(int).ravel().tolist())
+
+
+def _with_pale_darks(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Nearly everyone in the benchmarks has black hair. Here, in patches, what is black turns fair, red or grey."""
+    red = rng.uniform(90, 200)
+    tint = red * np.array([1, 0.8, 0.55]) ** rng.uniform(0, 1.3)
+    grey = image.convert("L")
+    pale = Image.merge("RGB", [grey.point(np.clip(level - 30 + np.arange(256), 0, 255).tolist()) for level in tint])
+    darkness = grey.point(np.clip((85 - np.arange(256)) * 6, 0, 255).tolist())
+    patches = Image.fromarray((rng.random((8, 8)) < 0.5).astype(np.uint8) * 255).resize(image.size)
+    return Image.composite(pale, image, ImageChops.multiply(darkness, patches))
 
 
 def blank_frame(size: tuple[int, int], rng: np.random.Generator) -> Image.Image:

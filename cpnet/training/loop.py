@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -20,8 +20,9 @@ from cpnet.images import Floats
 from cpnet.losses import LOSSES
 from cpnet.metrics import Score, score, summarise
 from cpnet.network import CPNet
+from cpnet.training.optimisers import Optimisers
 from cpnet.training.recipes import Recipe
-from cpnet.training.samples import Samples
+from cpnet.training.samples import CACHE_BYTES, Batch, Samples
 from cpnet.training.state import TrainingState
 
 EPOCH_DECAY = 0.995
@@ -61,20 +62,23 @@ class Trainer:
         minutes: float | None = None,
         device: torch.device | None = None,
         loader_processes: int = 0,
+        feed: Callable[[Iterator[list[int]]], Iterable[Batch]] | None = None,
         resume_from: Path | None = None,
     ) -> None:
+        """`feed` turns lists of sample numbers into batches, in place of a loader on this machine."""
         self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         check_training(recipe, training, validation, self.workers)
         self.recipe, self.training, self.validation = recipe, training, validation
         self.budget_s = minutes * 60 if minutes else math.inf
         self.total_steps = math.ceil(recipe.epochs * len(training) / recipe.batch_size)
         self.device = device or best_device()
-        self.loader_processes = loader_processes
+        self.loader_processes, self.feed = loader_processes, feed or self._load
         self.precision = reduced_precision(self.device) if recipe.mixed_precision else None
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        network.front.requires_grad_(recipe.train_front)
+        if not recipe.train_front:
+            network.front.requires_grad_(False)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
-        self.state = TrainingState(network, _optimiser(network, recipe), scaler)
+        self.state = TrainingState(network, Optimisers(network, recipe), scaler)
         if resume_from:
             self.state.restore(resume_from)
         self.model = nn.parallel.DistributedDataParallel(network) if self.workers > 1 else network
@@ -83,11 +87,11 @@ class Trainer:
         """Train to the end, yielding after each step. The best weights are then in `state.best_weights`."""
         state = self.state
         started = time.monotonic() - state.elapsed_s
-        batches = iter(self._batches())
+        batches = iter(self.feed(self._shares()))
         steps_per_round = math.ceil(self.recipe.validate_every * len(self.training) / self.recipe.batch_size)
         while self._done() < 1:
             learning_rate = self._learning_rate()
-            pixels, target = next(batches)
+            pixels, target = map(torch.as_tensor, next(batches))
             loss = self._optimise(pixels, target, learning_rate)
             state.step += 1
             # All workers must see one clock, or they would stop at different steps.
@@ -114,40 +118,32 @@ class Trainer:
         warmth = min(1.0, 0.05 + self._done() / WARM_UP_SHARE)
         return recipe.learning_rate * warmth * (1 + math.cos(math.pi * self._done())) / 2
 
-    def _batches(self) -> DataLoader[Any]:
+    def _shares(self) -> Iterator[list[int]]:
+        """For each step to come, the numbers of this worker's samples."""
         size = self.recipe.batch_size
-        shares = (
-            list(range(step * size + self.rank, (step + 1) * size, self.workers))
-            for step in range(self.state.step, self.total_steps)
-        )
-        return DataLoader(
-            Samples(self.training, self.recipe),
-            batch_sampler=shares,
-            num_workers=self.loader_processes,
-            pin_memory=self.device.type == "cuda",
-        )
+        for step in range(self.state.step, self.total_steps):
+            yield list(range(step * size + self.rank, (step + 1) * size, self.workers))
+
+    def _load(self, shares: Iterator[list[int]]) -> Iterable[Any]:
+        samples: Any = Samples(self.training, self.recipe, CACHE_BYTES // max(1, self.loader_processes))
+        pinned = self.device.type == "cuda"
+        return DataLoader(samples, batch_sampler=shares, num_workers=self.loader_processes, pin_memory=pinned)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.precision, enabled=self.precision is not None)
 
     def _optimise(self, pixels: Tensor, target: Tensor, learning_rate: float) -> float:
-        network, optimiser, scaler = self.state.network, self.state.optimiser, self.state.scaler
+        network, scaler = self.state.network, self.state.scaler
         # A few crops' statistics swing with their crowds and hide the density that is to be learnt.
         network.train(self.state.step < self.recipe.normalisation_steps and self._done() < NORMALISATION_SHARE)
-        for group in optimiser.param_groups:
-            group["lr"] = learning_rate
         with self._autocast():
             predicted = self.model(pixels.to(self.device, non_blocking=True))
         loss = LOSSES[self.recipe.loss](predicted, target.to(self.device, non_blocking=True))
         # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
         loss = loss * (len(pixels) * self.workers / self.recipe.batch_size)
-        optimiser.zero_grad()
+        network.zero_grad()
         torch.autograd.backward(scaler.scale(loss))
-        if self.recipe.max_gradient_norm:
-            scaler.unscale_(optimiser)
-            nn.utils.clip_grad_norm_(network.parameters(), self.recipe.max_gradient_norm)
-        scaler.step(optimiser)
-        scaler.update()
+        self.state.optimisers.step(learning_rate, scaler)
         return loss.item()
 
     def _validate(self) -> dict[str, Any]:
@@ -182,15 +178,6 @@ def check_training(recipe: Recipe, training: Sequence[Example], validation: Sequ
         raise UsageError("no training image has a labelled head, so the model could only learn to answer zero")
     if workers > recipe.batch_size:
         raise UsageError(f"{workers} workers cannot share a batch of {recipe.batch_size}; raise --batch-size")
-
-
-def _optimiser(network: CPNet, recipe: Recipe) -> torch.optim.Optimizer:
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": recipe.weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, recipe.learning_rate)
 
 
 def _refuse_collapse(scores: Sequence[Score], step: int) -> None:

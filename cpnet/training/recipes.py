@@ -1,10 +1,11 @@
 """Named ways to train."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
-from cpnet.architecture import Architecture
+from cpnet.architecture import ABLATIONS, LITE, Architecture
 from cpnet.density import Kernel
 from cpnet.errors import UsageError
 
@@ -25,6 +26,7 @@ class Recipe:
     """Crops per optimiser step, over all workers."""
     epochs: int = 500
     """An epoch is one crop of each training image."""
+    optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: float = 1e-4
     schedule: Literal["exponential", "cosine"] = "exponential"
     weight_decay: float = 0.0
@@ -45,12 +47,17 @@ GENERAL = Recipe(
     loss="poisson",
     batch_size=8,
     epochs=80,
-    learning_rate=1.5e-3,
+    optimiser="muon",
+    learning_rate=5e-4,
     schedule="cosine",
     weight_decay=0.05,
     # Only against blow-ups. The largest gradients come from missed crowds, so tighter clipping undercounts.
     max_gradient_norm=10.0,
     validate_every=16,
+)
+# MobileNet's own statistics are ImageNet's, and are better than those of a few crops.
+LIGHT = replace(
+    GENERAL, architecture=LITE, train_front=True, batch_size=16, epochs=400, normalisation_steps=0, validate_every=50
 )
 TINY = replace(
     GENERAL,
@@ -61,10 +68,11 @@ TINY = replace(
     crop_hw=(96, 96),
     kernel=Kernel(sigma_px=3.0, adaptive=False),
     epochs=40,
+    optimiser="adam",
     learning_rate=5e-3,
 )
-FINE_TUNE = replace(GENERAL, epochs=150, learning_rate=5e-4, validate_every=50)
-RECIPES = {"general": GENERAL, "fine-tune": FINE_TUNE, "paper": PAPER, "tiny": TINY}
+FINE_TUNE = replace(GENERAL, epochs=150, learning_rate=2e-4, validate_every=50)
+RECIPES = {"general": GENERAL, "lite": LIGHT, "fine-tune": FINE_TUNE, "paper": PAPER, "tiny": TINY}
 
 PAPER_BY_DATASET = {
     "shanghaitech-b": replace(PAPER, crop_hw=(512, 512), kernel=Kernel(adaptive=False)),
@@ -74,8 +82,21 @@ PAPER_BY_DATASET = {
 
 def find_recipe(name: str, datasets: Collection[str] = ()) -> Recipe:
     """The paper trains on one data set at a time, with a crop and batch size for each."""
-    if name not in RECIPES:
-        raise UsageError(f"no recipe is called {name!r}; choose from {', '.join(RECIPES)}")
-    if name == "paper" and len(datasets) == 1:
-        return PAPER_BY_DATASET.get(next(iter(datasets)), PAPER)
-    return RECIPES[name]
+    paper = PAPER_BY_DATASET.get(next(iter(datasets)), PAPER) if len(datasets) == 1 else PAPER
+    recipes = RECIPES | {"paper": paper} | {key: replace(paper, architecture=own) for key, own in ABLATIONS.items()}
+    if name not in recipes:
+        raise UsageError(f"no recipe is called {name!r}; choose from {', '.join(recipes)}")
+    return recipes[name]
+
+
+def adjusted(recipe: Recipe, overrides: Mapping[str, Any], initial: Architecture | None = None) -> Recipe:
+    """With a user's changes, and fitted to the model that it starts from."""
+    if "batch_size" in overrides:
+        # The square root keeps the noise of a step's update the same under Adam and Muon.
+        growth = math.sqrt(overrides["batch_size"] / recipe.batch_size)
+        recipe = replace(recipe, learning_rate=recipe.learning_rate * growth)
+    if initial:
+        # Statistics learnt from a whole data set are better than those of a few new frames.
+        train_front = recipe.train_front or initial.front == LITE.front
+        recipe = replace(recipe, architecture=initial, normalisation_steps=0, train_front=train_front)
+    return replace(recipe, **overrides)

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cpnet.network import CPNet
+from cpnet.training.optimisers import Optimisers
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
@@ -20,7 +21,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 @dataclass
 class TrainingState:
     network: CPNet
-    optimiser: torch.optim.Optimizer
+    optimisers: Optimisers
     scaler: torch.amp.GradScaler
     step: int = 0
     elapsed_s: float = 0.0
@@ -34,8 +35,7 @@ class TrainingState:
             self.best_weights = {name: t.to("cpu", copy=True) for name, t in self.network.state_dict().items()}
 
     def save(self, folder: Path) -> None:
-        groups = {"network": self.network.state_dict(), "best": self.best_weights}
-        groups |= {str(index): moments for index, moments in self.optimiser.state_dict()["state"].items()}
+        groups = {"network": self.network.state_dict(), "best": self.best_weights, **self.optimisers.moments()}
         tensors = {f"{group}/{name}": t.cpu().contiguous() for group in groups for name, t in groups[group].items()}
         scalars = [self.step, self.elapsed_s, self.best_step, self.best_mae, self.scaler.state_dict()]
         partial = folder / f"{CHECKPOINT_FILE}.partial"
@@ -43,23 +43,22 @@ class TrainingState:
         partial.replace(folder / CHECKPOINT_FILE)
 
     def restore(self, folder: Path) -> None:
-        groups, (self.step, self.elapsed_s, self.best_step, self.best_mae, scaler) = _read(folder)
+        groups, (self.step, self.elapsed_s, self.best_step, self.best_mae, scaler) = _read(folder / CHECKPOINT_FILE)
         self.network.load_state_dict(groups.pop("network"))
         self.best_weights = groups.pop("best", {})
-        moments = {int(index): tensors for index, tensors in groups.items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.optimisers.restore(groups)
         self.scaler.load_state_dict(scaler)
 
 
-def read_best(folder: Path) -> tuple[dict[str, Tensor], int, float]:
+def read_best(checkpoint: Path) -> tuple[dict[str, Tensor], int, float]:
     """A checkpoint's best weights, with their step and validation MAE."""
-    groups, (_, _, step, mae, _) = _read(folder)
+    groups, (_, _, step, mae, _) = _read(checkpoint)
     return groups["best"], step, mae
 
 
-def _read(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Any]]:
+def _read(checkpoint: Path) -> tuple[dict[str, dict[str, Tensor]], list[Any]]:
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    with safe_open(folder / CHECKPOINT_FILE, "pt") as file:
+    with safe_open(checkpoint, "pt") as file:
         for key in file.keys():  # noqa: SIM118 (not a dict)
             group, name = key.split("/")
             groups[group][name] = file.get_tensor(key).clone()

@@ -10,7 +10,7 @@ import typer
 
 import cpnet
 from cpnet.errors import CpnetError, UsageError, describe
-from pipelines.cli import counting, demo, learning, reporting
+from pipelines.cli import counting, demo, learning, reporting, services
 from pipelines.cli.options import BAD_USAGE, UNFINISHED
 
 INTERRUPTED = 130
@@ -18,7 +18,8 @@ INTERRUPTED = 130
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     *(counting.count, reporting.results, reporting.report, counting.zones, reporting.rezone, counting.sample),
-    *(learning.prepare, learning.train, learning.evaluate, learning.promote, demo.demo),
+    *(learning.prepare, learning.train, learning.evaluate, learning.promote, learning.export),
+    *(services.services, demo.demo),
 ):
     app.command()(command)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from cpnet import DEFAULT_MODEL
 from cpnet.errors import UsageError
 from pipelines.cli.options import (
     MAX_SIDE,
@@ -45,7 +46,7 @@ def count(
     context: typer.Context,
     sources: Sources,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Add what is new to the results there.")] = None,
-    model: Model = "cpnet",
+    model: Model = DEFAULT_MODEL,
     every: Annotated[str | None, _duration("The interval between a video's samples.  [default: 10s]")] = None,
     cameras_file: CamerasFile = None,
     since: Since = None,
@@ -60,7 +61,7 @@ def count(
     exact: Exact = False,
     as_json: Json = False,
     max_side: Annotated[int | None, MAX_SIDE] = None,
-    engine: Annotated[Literal["auto", "local", "ray"], typer.Option(help="auto: Ray for over 64 frames.")] = "auto",
+    engine: Annotated[Literal["auto", "local", "ray"], typer.Option(help="auto: Ray for large jobs.")] = "auto",
     commit_every: Annotated[str, _duration("How often results are saved.")] = "30s",
     decode_timeout: Annotated[str, _duration("A file fails after this long without progress.")] = "60s",
 ) -> None:
@@ -73,6 +74,7 @@ def count(
     from pipelines.count.record import record
     from pipelines.count.summary import Summary
     from pipelines.progress import say
+    from pipelines.sharing import require_shared
     from pipelines.table import keep_cameras_copy
 
     if out == "" or (out is None and (context.obj == NIGHTLY or keep_density or keep_peaks)):
@@ -90,6 +92,8 @@ def count(
         lines = list(ahead.lines(cameras.display_timezone))
         print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(lines))
         return
+    if context.obj == NIGHTLY:
+        require_shared(writes=[out])
     summary, started_s = Summary(), time.time()
     try:
         run.count(job, weights, run.Execution(engine, commit_s), summary, row_printer(as_json, cameras))
@@ -131,7 +135,7 @@ def sample(
     sources: Sources,
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder for the frames and their labels.")],
     frames: Annotated[int, typer.Option("--frames", "-n", min=1, max=1000, metavar="N", help="How many.")] = 40,
-    model: Model = "cpnet",
+    model: Model = DEFAULT_MODEL,
     cameras_file: CamerasFile = None,
     since: Since = None,
     until: Until = None,

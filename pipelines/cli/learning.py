@@ -1,4 +1,4 @@
-"""The commands that work on labelled data: prepare, train, evaluate, promote."""
+"""The commands that work on labelled data: prepare, train, evaluate, promote; and export."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cpnet import DEFAULT_MODEL
 from cpnet.errors import UsageError
 from pipelines.cli.options import (
     MAX_SIDE,
@@ -33,7 +34,9 @@ Epochs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Replaces t
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: sized to the cluster and the batch.")]
 Register = Annotated[str, typer.Option(metavar="NAME", help="The model's name in the registry.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, where the same command would resume.")]
-
+Checkpoints = Annotated[
+    str | None, typer.Option(envvar="CPNET_CHECKPOINTS", metavar="DIR", help="Default: under CPNET_HOME.")
+]
 Split = Annotated[str, typer.Option(metavar="NAME", help="test, val or train.")]
 
 FORMATS = "shanghaitech, ucf-qnrf, ucf-cc-50, worldexpo, cvat, label-studio, labelme, csv or no-people."
@@ -69,7 +72,8 @@ def prepare(
 def train(
     data: Data,
     recipe: Annotated[
-        str | None, typer.Option(metavar="NAME", help="general, fine-tune (with --init), paper or tiny.")
+        str | None,
+        typer.Option(metavar="NAME", help="general, lite, fine-tune (with --init), paper, an ablation or tiny."),
     ] = None,
     init: Annotated[str | None, typer.Option(metavar="REF", help=f"The model to start from. {REFERENCES}")] = None,
     minutes: Minutes = None,
@@ -82,6 +86,7 @@ def train(
     workers: Workers = None,
     fold: Fold = None,
     fresh: Fresh = False,
+    checkpoints: Checkpoints = None,
     cameras_file: CamerasFile = None,
 ) -> None:
     """Train a model and register it. If it is interrupted, the same command resumes."""
@@ -92,7 +97,7 @@ def train(
     recipe = recipe or ("fine-tune" if init else "general")
     cameras = read_cameras(cameras_file)
     trained = run.train(
-        run.Request(data, recipe, overrides, init, minutes, fold, workers, register, out, fresh, cameras)
+        run.Request(data, recipe, overrides, init, minutes, fold, workers, register, out, fresh, cameras, checkpoints)
     )
     score = "not validated" if trained.validation_mae is None else f"validation MAE {trained.validation_mae:.1f}"
     print(f"Registered {trained.reference} ({score}, MLflow run {trained.run_id})")
@@ -103,24 +108,34 @@ def train_qnrf(
     data: Annotated[
         str | None, typer.Option(envvar="CPNET_QNRF_DATA", metavar="DIR", help="UCF-QNRF, raw or prepared.")
     ] = None,
-    recipe: Annotated[str, typer.Option(metavar="NAME", help="paper, general or tiny.")] = "paper",
+    recipe: Annotated[str, typer.Option(metavar="NAME", help="paper, general, lite or tiny.")] = "paper",
     minutes: Minutes = None,
     epochs: Epochs = None,
     workers: Workers = None,
     register: Register = "cpnet-qnrf",
     fresh: Fresh = False,
+    checkpoints: Checkpoints = None,
 ) -> None:
     """Train CP-Net on UCF-QNRF with the paper's recipe, and register it."""
     from pipelines import storage
 
     if not data or not storage.filesystem(url := storage.canonical(data)).exists(url):
         raise UsageError(f"{f'{data} does not exist' if data else 'no training data'}: {QNRF_HELP}")
-    train([data], recipe, minutes=minutes, register=register, epochs=epochs, workers=workers, fresh=fresh)
+    train(
+        [data],
+        recipe,
+        minutes=minutes,
+        register=register,
+        epochs=epochs,
+        workers=workers,
+        fresh=fresh,
+        checkpoints=checkpoints,
+    )
 
 
 def evaluate(
     data: Data,
-    model: Model = "cpnet",
+    model: Model = DEFAULT_MODEL,
     split: Split = "test",
     fold: Fold = None,
     cameras_file: CamerasFile = None,
@@ -185,6 +200,21 @@ def promote(
     print(json.dumps(asdict(verdict)) if as_json else text.format(**asdict(verdict)))
     if not verdict.promoted:
         raise typer.Exit(UNFINISHED)
+
+
+def export(
+    reference: Annotated[str, typer.Argument(metavar="REF", help=REFERENCES)],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The .onnx file to write.")],
+) -> None:
+    """Write a model as float32 ONNX, for any batch and image size."""
+    if not out.endswith(".onnx"):
+        raise UsageError(f"--out {out} must end in .onnx")
+    from cpnet.runtime.graph import to_onnx
+    from pipelines import registry, storage
+
+    weights = registry.resolve(reference)
+    storage.write(storage.canonical(out), to_onnx(weights))
+    print(f"Wrote {out}. Give it upright RGB pixels, shrunk to at most {weights.max_side} on the long side.")
 
 
 def _scores_line(title: str, scores: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ REFERENCES = "A bundled name, a .safetensors file, models:/NAME/VERSION or model
 Model = Annotated[str, typer.Option(metavar="REF", help=REFERENCES)]
 Exact = Annotated[bool, typer.Option("--exact", help="Plain float32 PyTorch: slower, and the reference.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-MAX_SIDE = typer.Option(min=64, max=8192, metavar="PIXELS", help="Shrink larger images to this long side.")
+MAX_SIDE = typer.Option(min=64, max=16384, metavar="PIXELS", help="Shrink larger images to this long side.")
 MOMENT = "2025-01-10, 2025-01-10T08:30+01:00, or 3d for three days ago"
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"Only from this time on: {MOMENT}.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]

@@ -1,13 +1,14 @@
 """A child process that runs the Reader, so that a file can crash or hang it and cost only its own row."""
 
 import os
+import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from cpnet.errors import CpnetError, UnreadableError
@@ -15,11 +16,35 @@ from pipelines.count.reader import PassingError, Reader
 from pipelines.storage import File
 
 START_TIMEOUT_S = 120
+SEND_BUFFER_BYTES = 4 * 2**20
 _threads = threading.local()
 
 
 class _Died(Exception):
     pass
+
+
+class Connection:
+    """Objects over a socket. Unlike multiprocessing's, it moves a frame's pixels without copies on the way."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._end, self._incoming = end, end.makefile("rb")
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+
+    def send(self, message: object) -> None:
+        with self._end.makefile("wb") as outgoing:
+            pickle.dump(message, outgoing, pickle.HIGHEST_PROTOCOL)
+
+    def receive(self, timeout_s: float | None = None) -> Any:
+        self._end.settimeout(timeout_s)
+        try:
+            return pickle.load(self._incoming)
+        except pickle.UnpicklingError:  # Cut off in mid-message.
+            raise EOFError from None
+
+    def close(self) -> None:
+        self._incoming.close()
+        self._end.close()
 
 
 class Decoder:
@@ -49,12 +74,12 @@ class Decoder:
         try:
             connection.send((timeout_s, message))
             while not idle:
-                if not connection.poll(timeout_s):
-                    raise PassingError(f"it hung the decoder for {timeout_s:g} s; convert or export it again")
-                kind, value = connection.recv()
+                kind, value = connection.receive(timeout_s)
                 idle = kind == "done"
                 if kind == "answer":
                     yield value
+        except TimeoutError:
+            raise PassingError(f"it hung the decoder for {timeout_s:g} s; convert or export it again") from None
         except (EOFError, OSError):
             code = process.wait()
             raise _Died(signal.Signals(-code).name if code < 0 else f"exit status {code}") from None
@@ -85,16 +110,16 @@ def decoder() -> Decoder:
 
 
 def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
-    ours, theirs = Pipe()
+    end, theirs = socket.socketpair()
     # The path carries a Ray job's working directory; one thread is all that a decoder gets.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
     with theirs:
         command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, pass_fds=[theirs.fileno()])
-    with suppress(EOFError):
-        if ours.poll(START_TIMEOUT_S):
-            ours.recv()
-            return process, ours
+    ours = Connection(end)
+    with suppress(EOFError, TimeoutError):
+        ours.receive(START_TIMEOUT_S)
+        return process, ours
     process.kill()
     raise CpnetError("the decoder process did not start")
 
@@ -112,7 +137,7 @@ def _serve(connection: Connection) -> None:
     reader = Reader(heartbeat=lambda: send("alive"))
     send("done")
     while True:
-        timeout_s, message = connection.recv()
+        timeout_s, message = connection.receive()
         send("alive")
         try:
             for answer in reader.answer(*message):
@@ -126,4 +151,4 @@ def _serve(connection: Connection) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
-        _serve(Connection(int(sys.argv[1])))
+        _serve(Connection(socket.socket(fileno=int(sys.argv[1]))))

@@ -1,78 +1,73 @@
 """Runs the stages over units, in this process or on Ray Data. Either way results come in the units' order."""
 
+import threading
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, partial
+from functools import partial
 
-from cpnet.counter import Counter
+from cpnet.counter import MAX_STREAMS, Counter
+from cpnet.hardware import cores, keep_freed_memory
+from cpnet.threads import map_in_threads
 from cpnet.weights import Weights
-from pipelines.cluster import Cluster
+from pipelines.cluster import describe_cluster
 from pipelines.count.job import Job
 from pipelines.count.split import packed
 from pipelines.count.stages import Counted, Decoded, decode, infer
 from pipelines.count.units import UNIT_FRAMES, Unit
-from pipelines.parallel import Boxed, boxed_dataset, map_in_threads, unbox
+from pipelines.parallel import Boxed, boxed_dataset, unbox
 
-# Small parcels keep every core busy to the end; a GPU wants large ones.
-CPU_PARCEL_FRAMES = 4
-# Each CPU worker holds its own feature maps, so a large machine runs a few wide ones.
-CPU_WORKERS_PER_NODE = 8
+MIN_PARCEL_FRAMES = 4
+# Enough parcels keep every worker busy to the end; large ones spare Ray's work on each.
+PARCELS_PER_WORKER = 16
 
 
 class Inference:
-    def __init__(self, job: Job, weights: dict[str, Weights], threads: int | None = None) -> None:
-        import torch
-
-        from cpnet.hardware import keep_freed_memory
-
-        if threads:
-            torch.set_num_threads(threads)
+    def __init__(self, job: Job, weights: dict[str, Weights], threads: int | None = None, shared: bool = False) -> None:
+        """`shared`: several threads call it at once."""
         keep_freed_memory()
-        self._job = job
-        self._counter_of = cache(lambda name: Counter(weights[name], exact=job.exact))
+        self._job, self._weights, self._threads, self._shared = job, weights, threads, shared
+        self._counters: dict[str, Counter] = {}
+        self._lock = threading.Lock()
 
     def __call__(self, parcel: Decoded | Sequence[Unit]) -> list[Counted]:
-        return infer(self._job, self._counter_of, parcel if isinstance(parcel, Decoded) else decode(self._job, parcel))
+        return infer(self._job, self.counter, parcel if isinstance(parcel, Decoded) else decode(self._job, parcel))
+
+    def counter(self, name: str) -> Counter:
+        with self._lock:
+            if name not in self._counters:
+                counter = Counter(self._weights[name], exact=self._job.exact, threads=self._threads)
+                self._counters[name] = counter.in_streams if self._shared else counter
+            return self._counters[name]
 
 
 class LocalEngine:
     def __init__(self, job: Job, weights: dict[str, Weights]) -> None:
         self._job, self._weights = job, weights
 
-    @cached_property
-    def _inference(self) -> Inference:
-        return Inference(self._job, self._weights)
-
     def run(self, units: Sequence[Unit]) -> Iterator[Counted]:
-        for decoded in map_in_threads(partial(decode, self._job), _parcels(units, CPU_PARCEL_FRAMES), threads=1):
-            yield from self._inference(decoded)
+        parcels, streams = _parcels(units, MIN_PARCEL_FRAMES), min(cores(), MAX_STREAMS)
+        if len(parcels) >= 2 * streams:
+            results = map_in_threads(Inference(self._job, self._weights, shared=True), parcels, streams)
+        else:
+            decoded = map_in_threads(partial(decode, self._job), parcels, threads=1)
+            results = map(Inference(self._job, self._weights), decoded)
+        for counted in results:
+            yield from counted
 
 
 class RayEngine:
-    def __init__(self, job: Job, weights: dict[str, Weights], cluster: Cluster) -> None:
-        self._job, self._weights, self._cluster = job, weights, cluster
+    def __init__(self, job: Job, weights: dict[str, Weights]) -> None:
+        self._job, self._weights = job, weights
 
     def run(self, units: Sequence[Unit]) -> Iterator[Counted]:
-        from ray.data import ActorPoolStrategy
-
-        cluster = self._cluster
+        cluster = describe_cluster()
+        inference = Boxed(Inference, self._job, self._weights, cluster.threads_per_task)
         if cluster.gpus:
-            parcels = _parcels(units, UNIT_FRAMES)
-            dataset = boxed_dataset(parcels).map(Boxed(partial, decode, self._job))
-            workers, threads = cluster.gpus, None
+            dataset = boxed_dataset(_parcels(units, UNIT_FRAMES)).map(Boxed(partial, decode, self._job))
         else:
             # Each worker decodes for itself: separate stages would compete for the same cores.
-            parcels = _parcels(units, CPU_PARCEL_FRAMES)
-            dataset = boxed_dataset(parcels)
-            threads = -(-cluster.smallest_node_cpus // CPU_WORKERS_PER_NODE)
-            workers = cluster.cpus // threads
-        dataset = dataset.map(
-            Boxed,
-            fn_constructor_args=(Inference, self._job, self._weights, threads),
-            compute=ActorPoolStrategy(size=min(workers, len(parcels)), max_tasks_in_flight_per_actor=2),
-            num_cpus=threads or 0,
-            num_gpus=min(1, cluster.gpus),
-        )
-        for counted in unbox(dataset):
+            share = sum(unit.frames for unit in units) // (PARCELS_PER_WORKER * max(1, cluster.cpus))
+            dataset = boxed_dataset(_parcels(units, min(max(share, MIN_PARCEL_FRAMES), UNIT_FRAMES)))
+        for counted in unbox(dataset.map(inference, **cluster.inference_task)):
             yield from counted
 
 

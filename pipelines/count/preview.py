@@ -9,6 +9,7 @@ from typing import Any
 
 from cpnet.cameras.origin import Start
 from cpnet.errors import UnreadableError
+from cpnet.threads import map_in_threads
 from cpnet.video import SECOND
 from pipelines.count.decoder import decoder
 from pipelines.count.job import Job
@@ -17,7 +18,6 @@ from pipelines.count.reader import PassingError
 from pipelines.count.run import waves
 from pipelines.count.summary import EXAMPLES, Summary
 from pipelines.count.units import Item, Refusal, Stretch, Unit, item_frames
-from pipelines.parallel import map_in_threads
 from pipelines.table import CountsTable
 
 

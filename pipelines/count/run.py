@@ -2,33 +2,36 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 from cpnet.errors import CpnetError, UsageError, describe
+from cpnet.threads import map_in_threads
 from cpnet.weights import Weights
 from pipelines import storage
 from pipelines.cluster import ray_cluster
 from pipelines.count.commit import Committer
 from pipelines.count.engines import LocalEngine, RayEngine
 from pipelines.count.job import Job
-from pipelines.count.plan import Plan, plan
+from pipelines.count.plan import Pending, Plan, plan
 from pipelines.count.split import split
 from pipelines.count.stages import Counted
 from pipelines.count.summary import NO_FOOTAGE, Summary
 from pipelines.count.units import Unit, item_frames
 from pipelines.environment import ray_address
-from pipelines.parallel import map_in_threads, map_on_ray
+from pipelines.parallel import map_on_ray
 from pipelines.progress import Update, progress
+from pipelines.sharing import require_shared
 from pipelines.table import CountsTable, Row
 
 # Work is taken on in waves, so that memory does not grow with the archive.
 WAVE_FILES = 20_000
-# Starting Ray takes about as long as counting this many frames on two cores.
+# Fewer frames are counted in this process: on a cluster, and by front end where Ray would first have to start.
 SMALL_JOB_FRAMES = 64
+SMALL_LOCAL_JOB_FRAMES = {"vgg16": 256, "mobilenetv4": 2048}
 SMALL_JOB_FILES = 256
 MAX_SPLIT_THREADS = 16
 STORAGE_CHECK_S = 10.0
@@ -52,11 +55,16 @@ def count(
         committer = Committer(job, table, summary, execution.commit_every_s, show)
         tally = _Tally(summary, planned.files, stack.enter_context(progress("Counting", shown=bool(job.out))))
         engine: LocalEngine | RayEngine = LocalEngine(job, weights)
+        front = weights[job.model.name].architecture.front
+        small = SMALL_JOB_FRAMES if ray_address() else SMALL_LOCAL_JOB_FRAMES[front]
         try:
             for units in waves(job, planned, summary):
-                large = sum(unit.frames for unit in units) > SMALL_JOB_FRAMES and execution.engine == "auto"
+                large = sum(unit.frames for unit in units) > small and execution.engine == "auto"
                 if isinstance(engine, LocalEngine) and (large or execution.engine == "ray"):
-                    engine = RayEngine(job, weights, stack.enter_context(ray_cluster()))
+                    stack.enter_context(ray_cluster())
+                    engine = RayEngine(job, weights)
+                if isinstance(engine, RayEngine):
+                    require_shared(_a_file_per_root(unit.pending for unit in units), [job.extras.heatmaps])
                 tally.begin_wave(units)
                 for counted in engine.run(units):
                     tally.add(counted)
@@ -77,6 +85,7 @@ def waves(job: Job, planned: Plan, summary: Summary) -> Iterator[list[Unit]]:
     templated = any(camera.path for camera in (job.cameras.default, *job.cameras.named.values()))
     while pending := list(islice(planned.pending, WAVE_FILES)):
         if ray_address() and len(pending) > SMALL_JOB_FILES:
+            require_shared(_a_file_per_root(pending))
             splits = map_on_ray(partial(split, job), pending)
         else:
             splits = map_in_threads(partial(split, job), pending, min(MAX_SPLIT_THREADS, os.cpu_count() or 1))
@@ -92,6 +101,10 @@ def waves(job: Job, planned: Plan, summary: Summary) -> Iterator[list[Unit]]:
                 summary.unmatched += 1
         if units:
             yield units
+
+
+def _a_file_per_root(pending: Iterable[Pending]) -> list[str]:
+    return list({p.root: p.file.url for p in pending if not p.file.problem}.values())
 
 
 class _Tally:

@@ -3,40 +3,55 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 
 import ray
 import ray.train
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2.api.config import ScalingConfig
 from ray.util.queue import Empty, Queue
 
-from cpnet.errors import CpnetError, UsageError
+from cpnet.errors import CpnetError
 from cpnet.training.loop import Step
-from pipelines.cluster import Cluster, ray_cluster
+from cpnet.training.samples import CACHE_BYTES
+from cpnet.training.state import CHECKPOINT_FILE
+from pipelines import storage
+from pipelines.cluster import ray_cluster
 from pipelines.progress import say
+from pipelines.train.sizing import size_training
 from pipelines.train.worker import OneMachineConfig, Task, train_on_worker
 
-WORKER_FAILURES = 2
-MIN_CROPS_PER_WORKER = 4
-MAX_CPUS_PER_GPU = 8
+WORKER_FAILURES = 3
+RESIZE_EVERY_S = 120.0
 
 
-def fit(task: Task, workers: int | None, folder: Path, on_step: Callable[[Step], None]) -> Path:
-    """Train, resuming from the checkpoint in `folder` if it has one. Returns the last checkpoint's folder."""
+def fit(task: Task, workers: int | None, folder: str, on_step: Callable[[Step], None]) -> str:
+    """Train, resuming from the checkpoint in `folder` if it has one. Returns the last checkpoint's URL."""
     with ray_cluster() as cluster:
-        workers, threads = _size(cluster, workers, task.recipe.batch_size)
-        say(f"{workers} {'GPU' if cluster.gpus else 'CPU'} worker(s) share a batch of {task.recipe.batch_size}.")
-        news = Queue(actor_options={"num_cpus": 0})
+        size, batch_size = size_training(cluster, workers, task.recipe.batch_size), task.recipe.batch_size
+        say(f"{size.workers} {'GPU' if size.on_gpus else 'CPU'} worker(s) share a batch of {batch_size}.")
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        news = Queue(actor_options={"num_cpus": 0, "label_selector": here})
+        one_machine = len(cluster.at_most) == 1
+        # On one machine's CPUs, cropping a set that stays decoded in memory costs less than streaming it.
+        decoded_bytes = sum(3 * example.width * example.height for example in task.training)
+        streamed = size.on_gpus or not one_machine or decoded_bytes > CACHE_BYTES
+        s3 = None if storage.is_local(folder) else PyFileSystem(FSSpecHandler(storage.filesystem(folder)))
         trainer = TorchTrainer(
             train_on_worker,
-            train_loop_config={"task": ray.put(task), "news": news, "threads": threads},
-            torch_config=OneMachineConfig(folder=str(folder)) if cluster.nodes == 1 else TorchConfig(),
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=workers, use_gpu=cluster.gpus > 0, resources_per_worker={"CPU": threads}
+            train_loop_config={"task": ray.put(task), "news": news, "threads": size.cpus_each, "streamed": streamed},
+            torch_config=OneMachineConfig() if cluster.is_one_host else TorchConfig(),
+            scaling_config=ScalingConfig(
+                # The batch is global, so fewer workers after a loss, or more after growth, take the same steps.
+                num_workers=size.workers if one_machine else (1, size.workers),
+                use_gpu=size.on_gpus,
+                resources_per_worker={"CPU": size.cpus_each} | ({"GPU": 1} if size.on_gpus else {}),
+                elastic_resize_monitor_interval_s=RESIZE_EVERY_S,
             ),
             run_config=ray.train.RunConfig(
                 name="checkpoints",
-                storage_path=str(folder),
+                storage_path=folder.removeprefix("s3://"),
+                storage_filesystem=s3,
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
                 failure_config=ray.train.FailureConfig(max_failures=WORKER_FAILURES),
             ),
@@ -49,18 +64,7 @@ def fit(task: Task, workers: int | None, folder: Path, on_step: Callable[[Step],
             last_line = str(error).strip().splitlines()[-1]
             raise CpnetError(f"training failed, and the same command resumes it: {last_line}") from error
     assert checkpoint
-    return Path(checkpoint.path)
-
-
-def _size(cluster: Cluster, workers: int | None, batch_size: int) -> tuple[int, int]:
-    """Workers, and CPUs for each. Batch normalisation needs a few crops on each worker."""
-    capacity = cluster.gpus or cluster.cpus
-    workers = workers or max(1, min(capacity, batch_size // MIN_CROPS_PER_WORKER))
-    if workers > capacity:
-        raise UsageError(f"{workers} workers do not fit on {capacity} {'GPUs' if cluster.gpus else 'CPUs'}")
-    workers_per_node = -(-workers // cluster.nodes)
-    threads = max(1, cluster.smallest_node_cpus // workers_per_node)
-    return workers, min(threads, MAX_CPUS_PER_GPU) if cluster.gpus else threads
+    return f"{'s3://' if s3 else ''}{checkpoint.path}/{CHECKPOINT_FILE}"
 
 
 def _in_background(call: Callable[[], ray.train.Result]) -> Future[ray.train.Result]:

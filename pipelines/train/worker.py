@@ -1,8 +1,10 @@
 """What each Ray Train worker runs: cpnet's loop, with checkpoints handed to Ray and news sent to the driver."""
 
 import tempfile
+import uuid
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from cpnet.hardware import keep_freed_memory
 from cpnet.network import CPNet
 from cpnet.training.loop import Trainer
 from cpnet.training.recipes import Recipe
+from pipelines.train.feed import streamed
 
 CHECKPOINT_EVERY_S = 60.0
 
@@ -40,6 +43,7 @@ def train_on_worker(config: dict[str, Any]) -> None:
     device = get_device()
     torch.set_num_threads(config["threads"])
     keep_freed_memory()
+    stream = partial(streamed, task.training, task.recipe, config["threads"])
     checkpoint = ray.train.get_checkpoint()
     with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
         trainer = Trainer(
@@ -49,7 +53,7 @@ def train_on_worker(config: dict[str, Any]) -> None:
             task.validation,
             minutes=task.minutes,
             device=device,
-            loader_processes=config["threads"] - 1 if device.type == "cuda" else 0,
+            feed=stream if config["streamed"] else None,
             resume_from=Path(folder) if folder else None,
         )
     saved_at_s = trainer.state.elapsed_s
@@ -77,8 +81,6 @@ def _report(trainer: Trainer, leads: bool) -> None:
 class OneMachineConfig(TorchConfig):
     """Workers meet through a file, as torch's usual meeting point listens on every network interface."""
 
-    folder: str = ""
-
     @property
     def backend_cls(self) -> type[Backend]:
         return _OneMachineBackend
@@ -88,7 +90,7 @@ class _OneMachineBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        meeting = Path(tempfile.mkdtemp(dir=backend_config.folder), "meeting").as_uri()
+        meeting = Path(tempfile.gettempdir(), f"cpnet-meeting-{uuid.uuid4().hex}").as_uri()
         size = len(worker_group)
         ray.get([worker_group.execute_single_async(rank, _meet, meeting, rank, size) for rank in range(size)])
 

@@ -13,6 +13,7 @@ import pytest
 import s3fs
 from botocore.config import Config
 
+from pipelines.services import SEAWEEDFS_PORTS, free_ports, seaweedfs_command
 from tests.support.processes import free_port, is_listening, started, wait_until
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_DEFAULT_REGION": "us-east-1"}
@@ -102,31 +103,22 @@ def moto(tmp_path_factory):
 def seaweedfs(tmp_path_factory):
     assert shutil.which("weed"), "the slow tests need SeaweedFS: micromamba install -c conda-forge seaweedfs"
     folder = tmp_path_factory.mktemp("seaweedfs")
-    parts = ("master", "volume", "filer", "s3")
-    ports = {f"-{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
-    command = [
-        "weed",
-        "server",
-        "-s3",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-s3.ip.bind=127.0.0.1",
-        f"-dir={folder}",
-    ]
-    command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-volume.max=500", "-master.volumeSizeLimitMB=64"]
+    ports = dict(zip(SEAWEEDFS_PORTS, free_ports(len(SEAWEEDFS_PORTS)), strict=True))
 
     def is_ready():
         with suppress(Exception):
-            client = _client(ports["-s3.port"])
+            client = _client(ports["s3.port"])
             client.create_bucket(Bucket=(name := f"ready-{uuid.uuid4().hex[:8]}"))
             return client.put_object(Bucket=name, Key="ready", Body=b"ready")
 
-    flags = [f"{flag}={port}" for flag, port in ports.items()]
     with started(
-        [*command, *flags], folder / "log", cwd=folder, env=KEYS | {"PATH": str(Path(shutil.which("weed")).parent)}
+        seaweedfs_command(folder, ports),
+        folder / "log",
+        cwd=folder,
+        env=KEYS | {"PATH": str(Path(shutil.which("weed")).parent)},
     ):
         wait_until(is_ready)
-        yield ports["-s3.port"]
+        yield ports["s3.port"]
 
 
 def _bucket(request, monkeypatch):

@@ -1,0 +1,78 @@
+"""Finds the lowest precision at which a trained model still counts as it does in float32."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cpnet.examples import Example
+from cpnet.hardware import best_device, has_bfloat16, has_vnni
+from cpnet.network.quantised import heavy_convolutions, quantise
+from cpnet.runtime.openvino import OpenVinoBackend
+from cpnet.weights import Calibration, Weights
+
+MAX_IMAGES = 16
+MEAN_TOLERANCE, WORST_TOLERANCE, MAE_TOLERANCE = 0.01, 0.03, 0.01
+SMALL_CROWD = 1 / WORST_TOLERANCE
+
+
+def calibrate(weights: Weights, validation: Sequence[Example], training: Sequence[Example] = ()) -> Calibration:
+    """Training images make up the number where few validate."""
+    examples = _spread(validation, MAX_IMAGES)
+    examples += _spread(training, MAX_IMAGES - len(examples))
+    images = [example.seen()[0] for example in examples]
+    peaks: dict[str, float] = {}
+    exact = _simulated_counts(weights, images, Calibration("float32"), peaks)
+    labelled = [example.count for example in examples]
+    for candidate in [Calibration("int8", peaks)] * bool(peaks) + [Calibration("bfloat16")]:
+        if has_vnni() and has_bfloat16():
+            densities = OpenVinoBackend(replace(weights, calibration=candidate))(images)
+            counts = [float(density.sum(dtype=np.float64)) for density in densities]
+        else:
+            counts = _simulated_counts(weights, images, candidate, {})
+        if holds_to_exact(counts, exact, labelled):
+            return candidate
+    return Calibration("float32")
+
+
+def holds_to_exact(counts: Sequence[float], exact: Sequence[float], labelled: Sequence[int]) -> bool:
+    """Within 1% on average, within 3% or one person on every image, and with an MAE at most 1% worse."""
+    differences = np.abs(np.subtract(counts, exact))
+    mae, exact_mae = (np.abs(np.subtract(own, labelled)).mean() for own in (counts, exact))
+    return bool(
+        np.mean(differences / np.maximum(exact, 1)) <= MEAN_TOLERANCE
+        and np.all(differences <= WORST_TOLERANCE * np.maximum(exact, SMALL_CROWD))
+        and mae <= (1 + MAE_TOLERANCE) * exact_mae
+    )
+
+
+def _spread(examples: Sequence[Example], number: int) -> list[Example]:
+    """From the densest crowd to the thinnest."""
+    ranked = sorted(examples, key=lambda example: -example.count)
+    return [ranked[round(place)] for place in np.linspace(0, len(ranked) - 1, min(number, len(ranked)))]
+
+
+@torch.inference_mode()
+def _simulated_counts(
+    weights: Weights, images: Sequence[np.ndarray], calibration: Calibration, peaks: dict[str, float]
+) -> list[float]:
+    """Counts with the calibration's rounding done in float32, on any hardware. It fills in `peaks`."""
+    device = best_device()
+    network = weights.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.fold_normalisation()
+    for name, layer in heavy_convolutions(network).items():
+
+        def note(_: nn.Module, inputs: tuple[Tensor], name: str = name) -> None:
+            peaks[name] = max(peaks.get(name, 1e-6), float(inputs[0].max()))
+
+        layer.register_forward_pre_hook(note)
+    if calibration.precision == "int8":
+        quantise(network, calibration.peaks)
+    for layer in network.modules() if calibration.precision != "float32" else ():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.copy_(layer.weight.bfloat16())
+            layer.register_forward_hook(lambda _, __, output: output.bfloat16().float())
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return [float(network(torch.tensor(pixels, device=device)[None]).sum()) for pixels in images]

@@ -1,0 +1,64 @@
+"""Runs the network on a CPU with OpenVINO, in the lowest precision that the model and the processor allow."""
+
+import os
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from cpnet.hardware import cores, has_bfloat16, has_vnni
+from cpnet.images import Floats, Pixels
+from cpnet.runtime import WHOLE_PIXELS, Backend
+from cpnet.runtime.cache import converted
+from cpnet.weights import Weights
+
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # Importing it would report the import.
+import openvino
+
+
+class OpenVinoBackend:
+    def __init__(self, weights: Weights, threads: int | None = None, streams: int = 1) -> None:
+        self._weights, self._threads, self._streams = weights, threads or cores(), streams
+        self._graph = converted(weights, int8=weights.calibration.precision == "int8" and has_vnni())
+        self._own = threading.local()
+        self._lock = threading.Lock()
+
+    def in_streams(self, streams: int) -> Backend:
+        return OpenVinoBackend(self._weights, self._threads, streams)
+
+    def __call__(self, images: Sequence[Pixels]) -> list[Floats]:
+        return [self._density(pixels) for pixels in images]
+
+    def _density(self, pixels: Pixels) -> Floats:
+        if pixels.size > 3 * WHOLE_PIXELS:
+            return self._for_large_images([pixels])[0]
+        if not hasattr(self._own, "request"):
+            with self._lock:
+                self._own.request = self._model.create_infer_request()
+        request = self._own.request
+        request.set_input_tensor(openvino.Tensor(np.require(pixels[None], requirements=["C", "W"]), shared_memory=True))
+        request.infer()
+        return np.array(request.get_output_tensor().data[0])
+
+    @cached_property
+    def _model(self) -> openvino.CompiledModel:
+        """One compilation takes every image size."""
+        halved = self._weights.calibration.precision != "float32" and has_bfloat16()
+        settings = {
+            "INFERENCE_PRECISION_HINT": "bf16" if halved else "f32",
+            "INFERENCE_NUM_THREADS": self._threads,
+            "NUM_STREAMS": self._streams,
+            # Several workers on one machine would all be pinned to its first cores.
+            "ENABLE_CPU_PINNING": False,
+            "ENABLE_HYPER_THREADING": True,
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        }
+        core = openvino.Core()
+        return core.compile_model(core.read_model(self._graph), "CPU", settings)
+
+    @cached_property
+    def _for_large_images(self) -> Backend:
+        from cpnet.runtime.pytorch import TorchBackend
+
+        return TorchBackend(self._weights, exact=False, device="cpu")

@@ -1,0 +1,64 @@
+"""Turns gradients into a step: Adam, with Muon for the convolutions where the recipe asks for it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cpnet.training.recipes import Recipe
+
+MUON_MIN_SIDE = 16
+
+
+class Optimisers:
+    """The network must be on its device, with channels last."""
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        self.max_gradient_norm = recipe.max_gradient_norm
+        self.trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        # Muon takes matrices only, so it is given views of the kernels.
+        self.matrices = {
+            kernel: _as_matrix(kernel.detach())
+            for kernel in self.trained
+            if recipe.optimiser == "muon" and kernel.ndim == 4 and min(kernel.shape[:2]) >= MUON_MIN_SIDE
+        }
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self.trained if p.ndim > 1 and p not in self.matrices]},
+            {"params": [p for p in self.trained if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.members: dict[str, torch.optim.Optimizer] = {
+            "adam": torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, foreach=True)
+        }
+        if self.matrices:
+            self.members["muon"] = torch.optim.Muon(
+                list(self.matrices.values()), weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"
+            )
+
+    def step(self, learning_rate: float, scaler: torch.amp.GradScaler) -> None:
+        for kernel, matrix in self.matrices.items():
+            matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
+        for optimiser in self.members.values():
+            scaler.unscale_(optimiser)
+            for group in optimiser.param_groups:
+                group["lr"] = learning_rate
+        if self.max_gradient_norm:
+            nn.utils.clip_grad_norm_(self.trained, self.max_gradient_norm)
+        for optimiser in self.members.values():
+            scaler.step(optimiser)
+        scaler.update()
+
+    def moments(self) -> dict[str, dict[str, Tensor]]:
+        return {
+            f"{name}.{index}": tensors
+            for name, optimiser in self.members.items()
+            for index, tensors in optimiser.state_dict()["state"].items()
+        }
+
+    def restore(self, moments: dict[str, dict[str, Tensor]]) -> None:
+        for name, optimiser in self.members.items():
+            own = {int(key.split(".")[1]): tensors for key, tensors in moments.items() if key.startswith(name)}
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": own})
+
+
+def _as_matrix(kernel: Tensor) -> Tensor:
+    return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)

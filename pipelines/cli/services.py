@@ -1,0 +1,16 @@
+"""The command that runs a whole deployment on one machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def services(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="It keeps the data.")] = Path("cpnet-services"),
+    workers: Annotated[int, typer.Option(min=0, max=64, metavar="N", help="Ray worker nodes.")] = 2,
+) -> None:
+    """Run SeaweedFS (S3), MLflow on PostgreSQL and a Ray cluster as local processes, until Ctrl-C."""
+    from pipelines.services import serve
+
+    serve(folder.resolve(), workers)

@@ -1,0 +1,63 @@
+"""Refuses, before any work, local paths that the other nodes of a cluster cannot see."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+from cpnet.errors import UsageError
+from pipelines import storage
+from pipelines.cluster import ray_cluster
+from pipelines.environment import ray_address
+
+JOB_COPY = "/runtime_resources/working_dir_files/"
+REMEDY = "use s3://, or mount it at that path on every node"
+
+
+def require_shared(reads: Iterable[str | None] = (), writes: Iterable[str | None] = (), remedy: str = REMEDY) -> None:
+    """Each node looks for a file of each source, and for a new file in each folder that will be written."""
+    if not ray_address():
+        return
+    sources, folders = (
+        [url for url in map(storage.canonical, filter(None, given)) if storage.is_local(url)]
+        for given in (reads, writes)
+    )
+    for folder in folders:
+        if JOB_COPY in folder:
+            raise UsageError(f"{folder} is in the job's copy of --working-dir, which Ray deletes; {remedy}")
+    sources = [source for source in sources if JOB_COPY not in source]  # Ray brings those to every node.
+    if not sources + folders:
+        return
+    with ray_cluster() as cluster, ExitStack() as stack:
+        for path in sources + folders if cluster.can_grow else ():
+            if not any(os.path.ismount(parent) for parent in (Path(path), *Path(path).parents[:-1])):
+                raise UsageError(f"{path} is on this node's own disk, which new nodes will not have; {remedy}")
+        witnesses = {path: file.url for path in sources for file in islice(storage.walk(path), 1) if not file.problem}
+        for folder in folders if len(cluster.addresses) > 1 else ():
+            existing = next(parent for parent in (Path(folder), *Path(folder).parents) if parent.is_dir())
+            witnesses[folder] = stack.enter_context(tempfile.NamedTemporaryFile(dir=existing, prefix=".cpnet-")).name
+        if len(cluster.addresses) > 1:
+            _compare(witnesses, cluster.addresses, remedy)
+
+
+def _compare(witnesses: dict[str, str], addresses: dict[str, str], remedy: str) -> None:
+    import ray
+
+    files = list(witnesses.values())
+    look = ray.remote(num_cpus=0)(_exist)
+    views = {node: look.options(label_selector={"ray.io/node-id": node}).remote(files) for node in addresses}
+    ray.wait(list(views.values()), num_returns=len(views), timeout=120)
+    for node, view in views.items():
+        try:
+            found = ray.get(view, timeout=1)
+        except (ray.exceptions.RayError, TimeoutError):  # A node that is leaving has no say.
+            continue
+        for path, theirs, ours in zip(witnesses, found, _exist(files), strict=True):
+            if ours and not theirs:
+                raise UsageError(f"the node {addresses[node]} cannot see {path}; {remedy}")
+
+
+def _exist(files: list[str]) -> list[bool]:
+    return list(map(os.path.exists, files))
