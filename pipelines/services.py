@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -65,11 +66,17 @@ def seaweedfs_command(folder: Path, ports: dict[str, int]) -> list[str]:
     ]
 
 
-def node_command(*role: str) -> list[str]:
-    """Nodes that share a host must not share ports."""
+def node_command(stack: ExitStack, *role: str) -> list[str]:
+    """Nodes that share a host must share neither ports nor a folder, where they would delete each other's files."""
     (agent,) = free_ports(1)
-    own_ports = [f"--dashboard-agent-listen-port={agent}", "--min-worker-port=0", "--max-worker-port=0"]
-    return ["ray", "start", "--block", f"--node-ip-address={HOST}", *own_ports, *role]
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True))
+    own = [
+        f"--temp-dir={folder}",
+        f"--dashboard-agent-listen-port={agent}",
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+    ]
+    return [sys.executable, "-m", "pipelines.loopback_node", "--block", f"--node-ip-address={HOST}", *own, *role]
 
 
 class _Services:
@@ -106,13 +113,15 @@ class _Services:
         self._spawn("seaweedfs", seaweedfs_command(volumes, ports))
         head = [f"--port={ports['ray']}", f"--dashboard-port={ports['dashboard']}", f"--dashboard-host={HOST}"]
         client = f"--ray-client-server-port={free_ports(1)[0]}"
-        self._spawn("ray-head", node_command("--head", "--num-cpus=0", "--num-gpus=0", client, *head))
+        self._spawn("ray-head", node_command(self._stack, "--head", "--num-cpus=0", "--num-gpus=0", client, *head))
         self._start_mlflow(self._start_postgres())
         self._wait("ray-head", lambda: "Ray runtime started" in self._log("ray-head").read_text())
         for number in range(workers):
             # The first node has the GPUs, as each would otherwise claim them all.
             share = [f"--num-cpus={max(1, cores() // workers)}", *["--num-gpus=0"] * bool(number)]
-            self._spawn(name := f"ray-worker-{number}", node_command(f"--address={HOST}:{ports['ray']}", *share))
+            self._spawn(
+                name := f"ray-worker-{number}", node_command(self._stack, f"--address={HOST}:{ports['ray']}", *share)
+            )
             self._wait(name, lambda: "Ray runtime started" in self._log(name).read_text())
         self._wait("seaweedfs", self._has_bucket)
         self._wait("mlflow", lambda: _is_listening(ports["mlflow"]))

@@ -13,6 +13,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", 
     if name != "CPNET_TEST_DATA":
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 from cpnet.examples import select_split  # noqa: E402

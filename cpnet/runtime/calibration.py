@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from cpnet.examples import Example
-from cpnet.hardware import best_device, has_bfloat16, has_vnni
+from cpnet.hardware import best_device, has_bfloat16, has_gpu, has_vnni
 from cpnet.network.quantised import heavy_convolutions, quantise
-from cpnet.runtime.openvino import OpenVinoBackend
+from cpnet.runtime import choose_backend
 from cpnet.weights import Calibration, Weights
 
 MAX_IMAGES = 16
@@ -27,8 +27,8 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
     exact = _simulated_counts(weights, images, Calibration("float32"), peaks)
     labelled = [example.count for example in examples]
     for candidate in [Calibration("int8", peaks)] * bool(peaks) + [Calibration("bfloat16")]:
-        if has_vnni() and has_bfloat16():
-            densities = OpenVinoBackend(replace(weights, calibration=candidate))(images)
+        if has_vnni() and has_bfloat16() and not has_gpu():
+            densities = choose_backend(replace(weights, calibration=candidate), False, "cpu", None)(images)
             counts = [float(density.sum(dtype=np.float64)) for density in densities]
         else:
             counts = _simulated_counts(weights, images, candidate, {})

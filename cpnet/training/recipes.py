@@ -48,7 +48,7 @@ GENERAL = Recipe(
     batch_size=8,
     epochs=80,
     optimiser="muon",
-    learning_rate=5e-4,
+    learning_rate=4e-4,
     schedule="cosine",
     weight_decay=0.05,
     # Only against blow-ups. The largest gradients come from missed crowds, so tighter clipping undercounts.
@@ -57,7 +57,14 @@ GENERAL = Recipe(
 )
 # MobileNet's own statistics are ImageNet's, and are better than those of a few crops.
 LIGHT = replace(
-    GENERAL, architecture=LITE, train_front=True, batch_size=16, epochs=400, normalisation_steps=0, validate_every=50
+    GENERAL,
+    architecture=LITE,
+    train_front=True,
+    batch_size=16,
+    learning_rate=2.5e-4,
+    epochs=400,
+    normalisation_steps=0,
+    validate_every=50,
 )
 TINY = replace(
     GENERAL,

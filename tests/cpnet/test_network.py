@@ -6,20 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import safe_open
 
-from cpnet.architecture import Architecture
+from cpnet.architecture import ABLATIONS, LITE, Architecture
 from cpnet.network import CPNet
-from cpnet.network.blocks import IEM, MBG
-from cpnet.network.frontend import InStrips, imagenet_file
+from cpnet.network.blocks import IEM, MBG, Convolution
+from cpnet.network.frontend import MobileFrontEnd, VggFrontEnd, imagenet_file
+from cpnet.network.strips import forward_in_strips
 from cpnet.training.loop import fresh_network
-from cpnet.training.recipes import PAPER, TINY
+from cpnet.training.recipes import LIGHT, PAPER, TINY
 
 SMALL = fresh_network(TINY).eval()
+LIGHT_NETWORK = fresh_network(LIGHT).eval()
 
 
-@given(st.integers(1, 70), st.integers(1, 70))
-def test_any_size_gives_a_non_negative_map_that_sees_the_last_pixel(height, width):
+@given(st.sampled_from([SMALL, LIGHT_NETWORK]), st.integers(1, 70), st.integers(1, 70))
+def test_any_size_gives_a_non_negative_map_that_sees_the_last_pixel(network, height, width):
     pixels = torch.rand(1, height, width, 3, generator=torch.Generator().manual_seed(0)).mul(255).requires_grad_()
-    density = SMALL(pixels)
+    density = network(pixels)
     assert density.shape == (1, math.ceil(height / 4), math.ceil(width / 4))
     assert (density >= 0).all()
     (gradient,) = torch.autograd.grad(density[0, -1, -1], pixels)
@@ -37,7 +39,7 @@ def test_the_published_shape():
 
 
 def test_the_front_end_starts_from_imagenet():
-    with safe_open(imagenet_file(), "pt") as vgg:
+    with safe_open(imagenet_file(VggFrontEnd.hub_repository), "pt") as vgg:
         assert torch.equal(fresh_network(PAPER).front[14].weight, vgg.get_tensor("features.14.weight"))
 
 
@@ -60,7 +62,60 @@ def test_folding_the_normalisation_keeps_the_answer():
     assert network(pixels).sum().item() == pytest.approx(before, rel=1e-5)
 
 
-@given(st.integers(1, 500) | st.sampled_from([96, 97, 98, 99, 192, 193, 195, 197]))
-def test_the_front_end_in_strips_is_the_front_end(height):
-    pixels = torch.randn(1, 3, height, 9, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(InStrips(SMALL.front)(pixels), SMALL.front(pixels))
+@given(st.sampled_from([SMALL, LIGHT_NETWORK]), st.integers(1, 3500) | st.sampled_from([64, 65, 1088, 1089, 2177]))
+def test_strips_give_the_whole_images_answer(network, height):
+    # Brightness drifts down the image, so a gate that pooled over one band would be caught.
+    noise = torch.rand(1, height, 13, 3, generator=torch.Generator().manual_seed(0))
+    pixels = noise * torch.linspace(20, 255, height)[:, None, None]
+    with torch.inference_mode():
+        torch.testing.assert_close(forward_in_strips(network, pixels, 1), network(pixels), rtol=1e-4, atol=1e-8)
+
+
+@pytest.mark.parametrize("front", [VggFrontEnd(8), MobileFrontEnd().eval()], ids=["vgg", "mobile"])
+def test_no_pixel_beyond_a_front_ends_reach_matters(front):
+    pixels = torch.randn(1, 3, 1344, 8, dtype=torch.float64, requires_grad=True)
+    (gradient,) = torch.autograd.grad(
+        front.double()(pixels)[:, :, 640 // front.stride : 672 // front.stride].sum(), pixels
+    )
+    rows = gradient.abs().sum((0, 1, 3)).nonzero()
+    assert 640 - front.reach_px <= rows.min() < rows.max() < 672 + front.reach_px
+
+
+def test_the_light_network_has_the_same_body_on_imagenets_mobilenet():
+    modules = [type(module).__name__ for module in CPNet(LITE).modules()]
+    assert [modules.count(name) for name in ("FEU", "MBG", "IEM", "MRFF")] == [18, 2, 2, 1]
+    with safe_open(imagenet_file(MobileFrontEnd.hub_repository), "pt") as hub:
+        loaded = LIGHT_NETWORK.front.state_dict()
+        assert torch.equal(loaded["blocks.3.5.pw_proj.0.weight"], hub.get_tensor("blocks.3.5.pw_proj.conv.weight"))
+        assert torch.equal(loaded["blocks.1.0.1.running_var"], hub.get_tensor("blocks.1.0.bn1.running_var"))
+
+
+@pytest.mark.parametrize("layout", [{"dilation": 2}, {"dilation": 3}, {"stride": 2}])
+def test_depthwise_gradients_in_bfloat16_are_those_of_float32(layout):
+    layer = Convolution(32, 32, 3, groups=32, **layout)
+    features = torch.randn(2, 32, 17, 22).contiguous(memory_format=torch.channels_last).requires_grad_()
+    plain = torch.conv2d(features, layer.weight, layer.bias, layer.stride, layer.padding, layer.dilation, 32)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = layer(features)
+    gradients = (torch.autograd.grad(out.float().square().sum(), [features, layer.weight]) for out in (ours, plain))
+    for found, expected in zip(*gradients, strict=True):
+        assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("Baseline", (0, 0, 0, 0)),
+        ("CP-B1", (9, 0, 0, 9)),
+        ("CP-B1&2", (15, 1, 0, 15)),
+        ("CP-B1&2&3", (18, 2, 0, 18)),
+        ("CP-c32", (18, 0, 2, 19)),
+        ("CP-rIF", (18, 2, 2, 1)),
+        ("CP-rIE", (18, 2, 0, 19)),
+        ("CP-rMF1", (18, 2, 2, 18)),
+        ("CP-rMF2", (18, 2, 2, 18)),
+    ],
+)
+def test_an_ablation_lacks_what_the_paper_took_out(name, parts):
+    modules = [type(module).__name__ for module in CPNet(ABLATIONS[name]).modules()]
+    assert tuple(modules.count(kind) for kind in ("FEU", "MBG", "IEM", "ChannelGate")) == parts

@@ -6,13 +6,15 @@ from itertools import count, islice
 import pytest
 import torch
 
+from cpnet.architecture import ABLATIONS, LITE
 from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import select_split
 from cpnet.training.loop import Trainer, fresh_network
-from cpnet.training.recipes import PAPER, TINY, find_recipe
+from cpnet.training.recipes import GENERAL, PAPER, TINY, adjusted, find_recipe
+from cpnet.training.samples import Samples
 from pipelines.prepare import load_labelled
 
-SHORT = replace(TINY, epochs=4, validate_every=1, vary_footage=True)
+SHORT = replace(TINY, epochs=4, validate_every=1, vary_footage=True, optimiser="muon")
 
 
 def trainer_for(recipe, splits, network=None, **options):
@@ -47,6 +49,38 @@ def test_the_papers_recipe_learns_and_decays_by_the_epoch(toy_splits):
     assert sum(step.loss for step in steps[-9:]) < sum(step.loss for step in steps[:9]) / 2
 
 
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_each_ablation_learns(toy_splits, name):
+    recipe = find_recipe(name, ["shanghaitech-a"])
+    assert replace(recipe, architecture=PAPER.architecture) == PAPER
+    thin = replace(recipe.architecture, front_width_divisor=8, branch_width=8, regression_widths=(16, 16))
+    small = {"imagenet_front": False, "crop_hw": (64, 64), "kernel": TINY.kernel, "architecture": thin}
+    recipe = replace(recipe, **small, epochs=7, validate_every=7, learning_rate=1e-2)
+    losses = [step.loss for step in trainer_for(recipe, toy_splits).run()]
+    assert sum(losses[-18:]) < 0.75 * sum(losses[:18])
+
+
+def test_muon_moves_the_kernels_that_the_network_uses(toy_splits):
+    trainer = trainer_for(replace(SHORT, epochs=1), toy_splits)
+    before = {kernel: kernel.detach().clone() for kernel in trainer.state.optimisers.matrices}
+    list(trainer.run())
+    assert len(before) > 10
+    assert not any(torch.equal(kernel, old) for kernel, old in before.items())
+
+
+def test_an_epoch_shows_each_image_once_whatever_the_sets_size(toy_splits):
+    one = toy_splits[0][0]
+    examples = [replace(one, points_xy=one.points_xy[:1].repeat(n % 7, axis=0)) for n in range(900)]
+    samples = Samples(examples, replace(TINY, crop_hw=(one.height, one.width)))
+    assert sorted(round(samples[900 + n][1].sum()) for n in range(900)) == sorted(n % 7 for n in range(900))
+
+
+def test_the_learning_rate_follows_the_batch_unless_it_is_given():
+    assert adjusted(GENERAL, {"batch_size": 4 * GENERAL.batch_size}).learning_rate == 2 * GENERAL.learning_rate
+    assert adjusted(GENERAL, {"batch_size": 64, "learning_rate": 0.1}).learning_rate == 0.1
+    assert adjusted(GENERAL, {}, LITE).train_front
+
+
 def test_the_paper_has_a_crop_and_batch_for_each_data_set():
     recipes = [find_recipe("paper", [name]) for name in ("shanghaitech-a", "shanghaitech-b", "worldexpo")]
     assert [(r.crop_hw, r.batch_size) for r in recipes] == [((256, 256), 4), ((512, 512), 4), ((512, 672), 8)]
@@ -75,6 +109,6 @@ def test_one_image_is_too_few(toy_splits):
 
 
 def test_the_loop_and_the_counter_need_no_orchestration():
-    script = "import sys, cpnet.training.loop, cpnet.counter, cpnet.backend; print(*sys.modules)"
+    script = "import sys, cpnet.training.loop, cpnet.counter, cpnet.training.product; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"ray", "mlflow", "pipelines", "av"} & set(loaded)
+    assert not {"ray", "mlflow", "pipelines", "av", "openvino"} & set(loaded)

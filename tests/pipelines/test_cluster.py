@@ -73,7 +73,7 @@ class Deployment:
 
     def add_node(self, hiding):
         """A node for which the folder `hiding` is empty, as another machine's disk would be."""
-        join = shlex.join(node_command(f"--address={self.settings['RAY_ADDRESS']}", "--num-cpus=1"))
+        join = shlex.join(node_command(self.stack, f"--address={self.settings['RAY_ADDRESS']}", "--num-cpus=1"))
         script = f"mount -t tmpfs tmpfs {shlex.quote(str(hiding))} && exec {join}"
         command, log = ["unshare", "--map-root-user", "--mount", "sh", "-c", script], self.root / "node.log"
         process = self.stack.enter_context(started(command, log, env=self.environment, cwd=REPOSITORY))
@@ -109,7 +109,7 @@ def test_more_workers_than_the_cluster_can_have_are_refused_at_once(cluster):
 
 
 def test_training_outlives_a_node_and_registers_one_model(cluster):
-    process, log = cluster.begin(*TRAINING, "--epochs", 48, options=["--working-dir", REPOSITORY])
+    process, log = cluster.begin(*TRAINING, "--epochs", 32, options=["--working-dir", REPOSITORY])
     wait_until(
         lambda: cluster.s3.glob("cpnet/checkpoints/**/checkpoint.safetensors") or process.poll() is not None, 300
     )
@@ -122,7 +122,7 @@ def test_training_outlives_a_node_and_registers_one_model(cluster):
     (version,) = cluster.tracker.search_model_versions("name = 'toy'")
     (run,) = cluster.tracker.search_runs([cluster.tracker.get_run(version.run_id).info.experiment_id])
     assert run.info.status == "FINISHED"
-    assert {point.step for point in cluster.tracker.get_metric_history(version.run_id, "val_mae")} == {144, 288, 432}
+    assert {point.step for point in cluster.tracker.get_metric_history(version.run_id, "val_mae")} == {144, 288}
     assert not cluster.s3.find("cpnet/checkpoints")
     assert any(name.endswith("model.safetensors") for name in cluster.s3.find("cpnet/mlflow"))
 

@@ -5,12 +5,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from cpnet.errors import UsageError
 from cpnet.training.loop import Trainer, fresh_network
 from cpnet.training.recipes import TINY
 from cpnet.training.state import CHECKPOINT_FILE
 from cpnet.weights import read_weights
 from pipelines import tracking
+from pipelines.cluster import Cluster, Machine
 from pipelines.train.launch import fit
+from pipelines.train.sizing import Size, size_training
 from pipelines.train.worker import Task
 from tests.support.processes import alive, family, started, wait_until
 
@@ -22,8 +25,7 @@ def test_two_workers_take_the_step_of_one_worker_with_the_doubled_batch(toy_spli
     recipe = replace(TINY, epochs=1, normalisation_steps=0, mixed_precision=False, max_gradient_norm=None)
     steps = []
     two = load_file(
-        fit(Task(fresh_network(recipe), recipe, training, validation, None), 2, tmp_path, steps.append)
-        / CHECKPOINT_FILE
+        fit(Task(fresh_network(recipe), recipe, training, validation, None), 2, str(tmp_path), steps.append)
     )
     alone = Trainer(fresh_network(recipe), recipe, training, validation)
     (step,) = alone.run()
@@ -42,7 +44,7 @@ def test_two_workers_take_the_step_of_one_worker_with_the_doubled_batch(toy_spli
 
 
 @pytest.mark.slow
-def test_a_killed_training_resumes_into_the_same_run_and_registers_once(toy_data, toy_model, tmp_path, run):
+def test_a_killed_training_ends_as_one_left_alone_in_the_same_run(toy_data, toy_model, tmp_path, run, monkeypatch):
     out = tmp_path / "tuned.safetensors"
     arguments = ["train", toy_data, "--recipe", "tiny", "--init", toy_model, "--workers", 1, "--epochs", 48]
     arguments += ["--register", "resumed", "--out", out]
@@ -61,4 +63,32 @@ def test_a_killed_training_resumes_into_the_same_run_and_registers_once(toy_data
     (version,) = tracker.search_model_versions("name = 'resumed'")
     assert {point.step for point in tracker.get_metric_history(version.run_id, "val_mae")} >= {72, 216}
     assert len(read_weights(out).seen_images) == 40
+    # The run that is left alone streams its crops through Ray Data, which must not matter either.
+    monkeypatch.setattr("pipelines.train.launch.CACHE_BYTES", 0)
+    alone = tmp_path / "alone.safetensors"
+    assert run(*arguments[:-4], "--register", "alone", "--out", alone).status == 0
+    torch.testing.assert_close(load_file(out), load_file(alone), rtol=0, atol=0)
     assert read_weights(out).training["init"] == read_weights(toy_model).name
+
+
+def cluster_of(machines, at_most=None):
+    return Cluster({}, [Machine(*m) for m in machines], [Machine(*m) for m in at_most or machines])
+
+
+@pytest.mark.parametrize(
+    ("cluster", "asked", "size"),
+    [
+        (cluster_of([(2, 0)]), None, Size(2, 1, False)),
+        (cluster_of([(32, 0)]), None, Size(4, 8, False)),
+        (cluster_of([(16, 0), (2, 0)]), 3, Size(3, 5, False)),
+        (cluster_of([(64, 0), (12, 2)]), None, Size(2, 6, True)),
+        (cluster_of([(4, 0)], at_most=[(4, 0)] + [(16, 1)] * 8), None, Size(4, 8, True)),
+    ],
+)
+def test_training_is_sized_for_the_cluster_at_its_largest(cluster, asked, size):
+    assert size_training(cluster, asked, batch_size=16) == size
+
+
+def test_a_request_beyond_the_autoscalers_limit_is_refused():
+    with pytest.raises(UsageError, match="has 2 GPUs at most, even when it has grown"):
+        size_training(cluster_of([], at_most=[(8, 1)] * 2), 3, batch_size=16)

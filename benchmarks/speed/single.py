@@ -1,0 +1,113 @@
+"""One process: the Python API beside its peers, a cold start, a very large photo, and a GPU."""
+
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+
+import numpy as np
+from PIL import Image
+
+import cpnet
+from benchmarks.speed import peers
+from benchmarks.speed.common import MODELS, Bench, cpnet_command, difference, mae, report, timed
+from cpnet.hardware import has_gpu, keep_freed_memory
+from cpnet.runtime import choose_backend
+from cpnet.weights import read_weights
+
+ROUNDS = 3
+LARGE_PHOTO = (9999, 6666)
+LARGE_SCRIPT = """
+import sys, cpnet
+count = cpnet.load(sys.argv[1], max_side=10_000)(sys.argv[2]).count
+print(count, next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))"""
+
+
+def api(bench: Bench) -> None:
+    """The Python API on Part B's 1024x768 frames, then on Part A's mixed sizes."""
+    keep_freed_memory()  # The peers gain the most from it.
+    for letter in "BA":
+        runners = {"CSRNet": (_looped(peers.on_files(peers.csrnet())), 6)}
+        if letter == "B":  # Compiling ZIP-N for each of Part A's sizes would be unfair to it.
+            runners["DM-Count"] = (_looped(peers.on_files(peers.dm_count())), 6)
+            runners["ZIP-N, tuned"] = (_looped(peers.on_files(peers.zip_n(), tuned=True)), 96)
+        for model, images in zip(MODELS, (192, 24), strict=True):
+            counter = cpnet.load(model)
+            runners[f"{model}, one at a time"] = (_looped(lambda path, own=counter: own(path).count), images)
+            runners[f"{model}, map"] = (lambda paths, own=counter: [r.count for r in own.map(paths)], images)
+        _race(bench, letter, runners)
+
+
+def _looped(count):
+    return lambda paths: list(map(count, paths))
+
+
+def _race(bench: Bench, letter: str, runners: dict) -> None:
+    """They take turns, which spreads the machine's moods evenly. Rates are per pixel, as sizes may differ."""
+    seconds, paths, counts = defaultdict(float), defaultdict(list), defaultdict(list)
+    for turn in range(-1, ROUNDS):
+        for name, (run, images) in runners.items():
+            photos = bench.photos(letter, min(bench.sized(images), 180))
+            if turn < 0:
+                run(photos[: 1 + (images > 6)])
+                continue
+            took_s, found = timed(run, photos[turn::ROUNDS])
+            seconds[name] += took_s
+            paths[name] += photos[turn::ROUNDS]
+            counts[name] += found
+    rates = {name: sum(np.prod(Image.open(p).size) for p in paths[name]) / seconds[name] for name in runners}
+    baselines = [name for name in runners if not name.startswith("cpnet")]
+    for name in runners:
+        figures = [f"{len(paths[name])} images, {len(paths[name]) / seconds[name]:.2f}/s"]
+        if name not in baselines:
+            figures += [f"{rates[name] / rates[peer]:.2f}x {peer}" for peer in baselines]
+            figures.append(f"MAE {mae(paths[name], counts[name]):.1f}")
+        report(f"Part {letter}: {name}", *figures)
+
+
+def cold(bench: Bench) -> None:
+    """From a new process to its exit: the median of seven."""
+    photo = bench.photos("B")[0]
+    commands = {
+        "python -c 'import torch'": lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True),
+        "cpnet --help": lambda: cpnet_command("--help"),
+        **{f"cpnet count one.jpg, {m}": lambda m=m: cpnet_command("count", photo, "--model", m) for m in MODELS},
+    }
+    for name, command in commands.items():
+        command()
+        report(name, f"{statistics.median(timed(command)[0] for _ in range(7)):.2f} s")
+
+
+def large(bench: Bench) -> None:
+    """A 67-megapixel photo at full size, in a process of its own."""
+    tile = Image.open(bench.photos("B")[0])
+    photo = Image.fromarray(np.tile(tile, (9, 10, 1))).crop((0, 0, *LARGE_PHOTO))
+    photo.save(path := bench.scratch / "large.jpg", quality=95)
+    tiles = np.prod(LARGE_PHOTO) / np.prod(tile.size)
+    for model in MODELS:
+        took_s, output = timed(subprocess.check_output, [sys.executable, "-c", LARGE_SCRIPT, model, path])
+        count, peak_kb = map(float, output.split())
+        expected = f"{count:,.0f} people, where its tiles alone give {cpnet.load(model)(tile).count * tiles:,.0f}"
+        report(model, f"{took_s:.0f} s", f"{peak_kb * 1024 / 1e9:.2f} GB", expected)
+
+
+def gpu(bench: Bench) -> None:
+    """Decoded 1024x768 frames through the model, transfers included."""
+    if not has_gpu():
+        return report("no GPU")
+    frames = [np.asarray(Image.open(path).convert("RGB")) for path in bench.photos("B", 128)]
+    for name, network, batch in (
+        ("CSRNet", peers.csrnet, 1),
+        ("DM-Count", peers.dm_count, 1),
+        ("ZIP-N", peers.zip_n, 16),
+    ):
+        run = _looped(peers.on_pixels(network(), tuned=batch > 1))
+        run(batches := np.split(np.stack(frames), len(frames) // batch))
+        report(name, f"{len(frames) / timed(run, batches)[0]:,.0f}/s")
+    for model in MODELS:
+        default, exact = (choose_backend(read_weights(model), exact, None, None) for exact in (False, True))
+        default(frames)
+        took_s, densities = timed(default, frames * 8)
+        counts = [[density.sum() for density in own] for own in (densities[: len(frames)], exact(frames))]
+        report(model, f"{8 * len(frames) / took_s:,.0f}/s", f"against --exact {difference(*counts)}")
+    return None

@@ -1,0 +1,129 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from onnxruntime import InferenceSession
+
+import cpnet
+from cpnet.hardware import has_vnni
+from cpnet.runtime.calibration import calibrate, holds_to_exact
+from cpnet.runtime.openvino import OpenVinoBackend
+from cpnet.runtime.pytorch import TorchBackend
+from cpnet.weights import Calibration, encode_weights, parse_weights, read_weights
+from pipelines.synthetic import crowd
+from tests.support.footage import write_photo
+
+SCENES = [np.asarray(crowd(n, (160 + n, 123), np.random.default_rng(n))[0]) for n in range(10, 50, 5)]
+
+
+@pytest.fixture(scope="module", params=["toy", "cpnet-lite"])
+def in_float32(request, toy_model):
+    weights = read_weights(toy_model if request.param == "toy" else request.param)
+    return OpenVinoBackend(replace(weights, calibration=Calibration("float32"))), TorchBackend(weights, True, "cpu")
+
+
+@given(st.integers(1, 150), st.integers(1, 150))
+def test_one_converted_graph_is_the_network_at_any_size(in_float32, height, width):
+    converted, exact = (backend([SCENES[-1][:height, :width]])[0] for backend in in_float32)
+    np.testing.assert_allclose(converted, exact, rtol=2e-3, atol=1e-6)
+
+
+def test_many_images_at_once_count_as_they_do_alone(toy_model):
+    counter = cpnet.load(toy_model)
+    assert [r.count for r in counter.map(iter(SCENES))] == pytest.approx([counter(s).count for s in SCENES], rel=1e-4)
+    with pytest.raises(cpnet.UnreadableError):
+        list(counter.map([SCENES[0], b"not a picture"]))
+
+
+def test_a_very_large_image_goes_through_strips_to_the_same_count(toy_model, monkeypatch):
+    counter, tall = cpnet.load(toy_model, device="cpu"), np.concatenate([SCENES[0]] * 6)
+    whole = counter(tall)
+    for module in ("openvino", "pytorch"):
+        monkeypatch.setattr(f"cpnet.runtime.{module}.WHOLE_PIXELS", 1000)
+    in_strips = counter(tall)
+    assert in_strips.density.shape == whole.density.shape
+    assert in_strips.count == pytest.approx(whole.count, rel=0.02)
+
+
+def test_a_conversion_is_kept_so_that_later_runs_need_no_torch_and_a_damaged_one_is_redone(toy_model, tmp_path):
+    photo = write_photo(tmp_path / "a.jpg", 20)
+    script = f"""
+import os, sys, cpnet
+os.environ["CPNET_HOME"] = {str(tmp_path)!r}
+print(cpnet.load({str(toy_model)!r}, device="cpu")({str(photo)!r}).count, "torch" in sys.modules)"""
+
+    def count():
+        return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+
+    people, imported = count()
+    assert imported == "True"
+    assert count() == [people, "False"]
+    (kept,) = tmp_path.glob("converted/*.graph")
+    content = kept.read_bytes()
+    kept.write_bytes(content[:20_000] + bytes(2000) + content[22_000:])
+    assert count() == [people, "True"]
+
+
+def test_counting_works_where_nothing_can_be_cached(toy_model, tmp_path, monkeypatch):
+    expected = cpnet.load(toy_model)(SCENES[0]).count
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CPNET_HOME", str(tmp_path / "file"))
+    assert cpnet.load(toy_model)(SCENES[0]).count == expected
+
+
+def test_calibration_keeps_float32_for_a_model_that_rounding_would_spoil(toy_model, toy_splits):
+    toy = read_weights(toy_model)
+    tensors = toy.network().state_dict()
+    # Two large numbers that cancel in float32.
+    tensors["regression.1.1.bias"][0] += 3000
+    tensors["output.weight"][0, 0] = 1
+    tensors["output.bias"] -= 3000
+    brittle = parse_weights(encode_weights(tensors, toy.architecture, 2048, {"steps": 1}), "brittle")
+    assert calibrate(brittle, toy_splits[1]).precision == "float32"
+
+
+@pytest.mark.skipif(not has_vnni(), reason="the processor has no VNNI")
+def test_the_bundled_calibration_is_used():
+    weights = read_weights("cpnet")
+    assert weights.calibration.precision == "int8"
+    clipped = Calibration("int8", {name: peak / 50 for name, peak in weights.calibration.peaks.items()})
+    sound, spoilt = (OpenVinoBackend(w)(SCENES[:1])[0] for w in (weights, replace(weights, calibration=clipped)))
+    assert not np.allclose(sound, spoilt, rtol=0.1, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("counts", "holds"),
+    [
+        ([100.9, 200, 300, 10], True),
+        ([100, 200, 300, 10.3], True),
+        ([100, 200, 300, 11.1], False),
+        ([96.9, 200, 300, 10], False),
+        ([101.5, 203, 304.5, 10], False),
+        ([100, 198.5, 298, 10], False),
+    ],
+)
+def test_the_tolerance(counts, holds):
+    assert holds_to_exact(counts, [100, 200, 300, 10], labelled=[90, 260, 360, 10]) is holds
+
+
+def test_export_writes_onnx_that_another_runtime_runs_at_any_size(run, toy_model, tmp_path):
+    assert run("export", toy_model, "--out", tmp_path / "toy.pt").status == 2
+    out = tmp_path / "toy.onnx"
+    assert run("export", toy_model, "--out", out).status == 0
+    exact, other = cpnet.load(toy_model, exact=True), InferenceSession(out)
+    for batch in (np.stack([SCENES[0][:33, :41], SCENES[1][:33, :41]]), SCENES[2][None, :16, :50]):
+        (densities,) = other.run(["density"], {"pixels": batch})
+        np.testing.assert_allclose(densities, [exact(image).density for image in batch], rtol=2e-3, atol=1e-6)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+def test_a_gpu_holds_to_exact_before_and_after_it_records_a_graph(toy_model):
+    default, exact = (TorchBackend(read_weights(toy_model), exact) for exact in (False, True))
+    for turn in range(8):
+        images = [np.roll(SCENES[n], 9 * turn, axis=0) for n in (0, 1, 0)]
+        assert [d.sum() for d in default(images)] == pytest.approx([d.sum() for d in exact(images)], rel=0.03)
