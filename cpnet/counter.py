@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from PIL import Image
 
 from cpnet import DEFAULT_MODEL
 from cpnet.architecture import STRIDE
@@ -76,7 +77,17 @@ class Counter:
 
     def map(self, images: Iterable[ImageLike]) -> Iterator[Result]:
         """Count many images, in order. It is faster than a loop, as each core decodes and counts its own."""
-        return map_in_threads(self.in_streams, images, self.streams)
+        streams = self.in_streams
+
+        def count(image: ImageLike | Picture) -> Result:
+            return streams.count_pictures([image], [None])[0] if isinstance(image, Picture) else streams(image)
+
+        # An iterator may refill one array, or move one PIL image on a page, before a thread gets to it.
+        settled = (self._snapshot(i) if isinstance(i, np.ndarray | Image.Image) else i for i in images)
+        return map_in_threads(count, settled, self.streams)
+
+    def _snapshot(self, image: ImageLike) -> Picture:
+        return load_picture(image.copy() if isinstance(image, np.ndarray) else image, self.max_side)
 
     @cached_property
     def in_streams(self) -> "Counter":

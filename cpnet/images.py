@@ -4,7 +4,6 @@ import io
 import math
 import os
 import re
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +15,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from cpnet.errors import UnreadableError, UsageError, describe
 from cpnet.files import read_bytes
+from cpnet.threads import without_warnings
 from cpnet.times import plausible
 
 Pixels = NDArray[np.uint8]
@@ -74,7 +74,7 @@ def load_picture(image: ImageLike, max_side: int = DEFAULT_MAX_SIDE) -> Picture:
     if not isinstance(image, bytes | Image.Image):
         raise UsageError(f"expected a path, bytes, a PIL image or an RGB array, not {type(image).__name__}")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings():
             return _fit(image, max_side) if isinstance(image, Image.Image) else _decode(image, max_side)
     except UnreadableError:
         raise

@@ -70,20 +70,25 @@ class Region:
         return whole * coverage(self, grid)
 
 
+def _prepared(region: Region) -> shapely.Geometry:
+    """A copy, as threads that share a prepared geometry corrupt it."""
+    shape = shapely.from_wkt(region.wkt)
+    shapely.prepare(shape)
+    return shape
+
+
 @lru_cache(maxsize=64)
 def _mask(region: Region, width: int, height: int) -> NDArray[np.bool_]:
     left, top, right, bottom = region.box(width, height)
     x, y = (np.arange(left, right) + 0.5) / width, (np.arange(top, bottom) + 0.5) / height
-    shapely.prepare(region.shape)
-    return np.asarray(shapely.intersects_xy(region.shape, x[None], y[:, None]))[..., None]
+    return np.asarray(shapely.intersects_xy(_prepared(region), x[None], y[:, None]))[..., None]
 
 
 @lru_cache(maxsize=256)
 def coverage(region: Region, grid: Grid) -> Floats:
     """The exact share of each cell that lies in the region, so that regions that tile the frame add up."""
     x, y = grid.edges()
-    shapely.prepare(region.shape)
-    shares = shapely.intersects_xy(region.shape, (x[1:] + x[:-1])[None] / 2, (y[1:] + y[:-1])[:, None] / 2)
+    shares = shapely.intersects_xy(_prepared(region), (x[1:] + x[:-1])[None] / 2, (y[1:] + y[:-1])[:, None] / 2)
     # Only cells near the outline need measuring.
     near = Image.new("1", grid.shape[::-1])
     for ring in shapely.get_rings(shapely.get_parts(region.shape)):

@@ -131,6 +131,13 @@ def _init(address: str, **options: Any) -> None:
             os.dup2(stderr.fileno(), STDERR)
 
 
+def on_node(node_id: str | None = None) -> dict[str, str]:
+    """A label selector for that node, or else for this one."""
+    import ray
+
+    return {"ray.io/node-id": node_id or ray.get_runtime_context().get_node_id()}
+
+
 def quieten() -> None:
     import ray.data
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cpnet.errors import UsageError
 from pipelines import storage
-from pipelines.cluster import ray_cluster
+from pipelines.cluster import on_node, ray_cluster
 from pipelines.environment import ray_address
 
 JOB_COPY = "/runtime_resources/working_dir_files/"
@@ -47,7 +47,7 @@ def _compare(witnesses: dict[str, str], addresses: dict[str, str], remedy: str) 
 
     files = list(witnesses.values())
     look = ray.remote(num_cpus=0)(_exist)
-    views = {node: look.options(label_selector={"ray.io/node-id": node}).remote(files) for node in addresses}
+    views = {node: look.options(label_selector=on_node(node)).remote(files) for node in addresses}
     ray.wait(list(views.values()), num_returns=len(views), timeout=120)
     for node, view in views.items():
         try:

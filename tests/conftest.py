@@ -14,6 +14,8 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", 
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Tests run side by side, and OpenMP threads that wait for a busy core slow everything a hundredfold.
+os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 from cpnet.examples import select_split  # noqa: E402

@@ -12,6 +12,7 @@ from cpnet.weights import Weights
 
 PACKAGE = Path(__file__).parents[1]
 CONVERTER_SOURCES = ("architecture.py", "network/*.py", "runtime/graph.py")
+CONVERTER = b"".join(path.read_bytes() for pattern in CONVERTER_SOURCES for path in sorted(PACKAGE.glob(pattern)))
 KEPT_MODELS = 16
 DIGEST_BYTES = 32
 
@@ -20,10 +21,7 @@ def converted(weights: Weights, int8: bool) -> bytes:
     """The model as ONNX."""
     home = os.environ.get("CPNET_HOME")
     folder = Path(home, "converted").expanduser() if home else platformdirs.user_cache_path("cpnet")
-    key = hashlib.sha256(weights.content + repr((int8, weights.calibration)).encode())
-    for pattern in CONVERTER_SOURCES:
-        for source in sorted(PACKAGE.glob(pattern)):
-            key.update(source.read_bytes())
+    key = hashlib.sha256(CONVERTER + weights.content + repr((int8, weights.calibration)).encode())
     path = folder / f"{key.hexdigest()[:32]}.graph"
     graph = _read(path)
     with suppress(OSError):  # With a full or read-only disk, every run converts.

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from cpnet.examples import Example
@@ -14,6 +15,7 @@ from cpnet.runtime import choose_backend
 from cpnet.weights import Calibration, Weights
 
 MAX_IMAGES = 16
+FLOAT32 = Calibration("float32")
 MEAN_TOLERANCE, WORST_TOLERANCE, MAE_TOLERANCE = 0.01, 0.03, 0.01
 SMALL_CROWD = 1 / WORST_TOLERANCE
 
@@ -23,8 +25,12 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
     examples = _spread(validation, MAX_IMAGES)
     examples += _spread(training, MAX_IMAGES - len(examples))
     images = [example.seen()[0] for example in examples]
+    # Half of the images do not set the peaks, so that clipping can show. Stretched ones stand for brighter days.
+    stretched = [np.asarray(ImageOps.equalize(Image.fromarray(pixels))) for pixels in images[::4]]
     peaks: dict[str, float] = {}
-    exact = _simulated_counts(weights, images, Calibration("float32"), peaks)
+    exact = [0.0] * len(images)
+    exact[::2] = _simulated_counts(weights, images[::2] + stretched, FLOAT32, peaks)[: len(images[::2])]
+    exact[1::2] = _simulated_counts(weights, images[1::2], FLOAT32, {})
     labelled = [example.count for example in examples]
     for candidate in [Calibration("int8", peaks)] * bool(peaks) + [Calibration("bfloat16")]:
         if has_vnni() and has_bfloat16() and not has_gpu():
@@ -34,7 +40,7 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
             counts = _simulated_counts(weights, images, candidate, {})
         if holds_to_exact(counts, exact, labelled):
             return candidate
-    return Calibration("float32")
+    return FLOAT32
 
 
 def holds_to_exact(counts: Sequence[float], exact: Sequence[float], labelled: Sequence[int]) -> bool:

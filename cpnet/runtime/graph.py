@@ -1,11 +1,11 @@
 """The network as an ONNX graph, for any batch and image size."""
 
 import io
-import warnings
 
 import torch
 
 from cpnet.network.quantised import quantise
+from cpnet.threads import without_warnings
 from cpnet.weights import Weights
 
 OPSET = 17
@@ -20,7 +20,7 @@ def to_onnx(weights: Weights, int8: bool = False) -> bytes:
     graph = io.BytesIO()
     axes = {"pixels": {0: "batch", 1: "height", 2: "width"}, "density": {0: "batch", 1: "rows", 2: "columns"}}
     # The tracing exporter warns that it is old, but it takes a second where the new one takes many.
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with without_warnings(), torch.no_grad():
         torch.onnx.export(
             network,
             (torch.zeros(1, 64, 64, 3, dtype=torch.uint8),),

@@ -16,6 +16,9 @@ from cpnet.weights import Weights
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # Importing it would report the import.
 import openvino
 
+# OpenVINO refuses to pool a map that is smaller than the kernel.
+MIN_SIDE = 32
+
 
 class OpenVinoBackend:
     def __init__(self, weights: Weights, threads: int | None = None, streams: int = 1) -> None:
@@ -31,13 +34,14 @@ class OpenVinoBackend:
         return [self._density(pixels) for pixels in images]
 
     def _density(self, pixels: Pixels) -> Floats:
-        if pixels.size > 3 * WHOLE_PIXELS:
-            return self._for_large_images([pixels])[0]
+        if pixels.size > 3 * WHOLE_PIXELS or min(pixels.shape[:2]) < MIN_SIDE:
+            return self._for_extreme_sizes([pixels])[0]
         if not hasattr(self._own, "request"):
             with self._lock:
                 self._own.request = self._model.create_infer_request()
         request = self._own.request
-        request.set_input_tensor(openvino.Tensor(np.require(pixels[None], requirements=["C", "W"]), shared_memory=True))
+        batch = np.require(pixels[None], requirements=["C", "W"])  # The request does not keep it alive.
+        request.set_input_tensor(openvino.Tensor(batch, shared_memory=True))
         request.infer()
         return np.array(request.get_output_tensor().data[0])
 
@@ -58,7 +62,7 @@ class OpenVinoBackend:
         return core.compile_model(core.read_model(self._graph), "CPU", settings)
 
     @cached_property
-    def _for_large_images(self) -> Backend:
+    def _for_extreme_sizes(self) -> Backend:
         from cpnet.runtime.pytorch import TorchBackend
 
         return TorchBackend(self._weights, exact=False, device="cpu")

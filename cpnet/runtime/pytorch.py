@@ -89,6 +89,7 @@ class TorchBackend:
 
     def _record(self, slot: Tensor) -> Callable[[Tensor], Tensor]:
         """A CUDA graph, which replays the network's hundreds of small kernels as one launch."""
+        self._forward(slot)  # A thread's first call sets up cuBLAS and cuDNN, which cannot be recorded.
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             density = self._forward(slot)

@@ -41,9 +41,10 @@ class Optimisers:
             scaler.unscale_(optimiser)
             for group in optimiser.param_groups:
                 group["lr"] = learning_rate
-        if self.max_gradient_norm:
-            nn.utils.clip_grad_norm_(self.trained, self.max_gradient_norm)
-        for optimiser in self.members.values():
+        norm = nn.utils.clip_grad_norm_(self.trained, self.max_gradient_norm) if self.max_gradient_norm else None
+        # The scaler skips only the optimiser whose gradients overflowed, but clipping has spread that to all.
+        overflowed = scaler.is_enabled() and norm is not None and not norm.isfinite()
+        for optimiser in () if overflowed else self.members.values():
             scaler.step(optimiser)
         scaler.update()
 

@@ -47,7 +47,8 @@ class TrainingState:
         self.network.load_state_dict(groups.pop("network"))
         self.best_weights = groups.pop("best", {})
         self.optimisers.restore(groups)
-        self.scaler.load_state_dict(scaler)
+        if scaler:  # Only float16 has one, and a run may resume on other hardware.
+            self.scaler.load_state_dict(scaler)
 
 
 def read_best(checkpoint: Path) -> tuple[dict[str, Tensor], int, float]:

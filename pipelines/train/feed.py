@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Any
 
-import ray
 from ray.data import DataContext, ExecutionResources, TaskPoolStrategy
 
 from cpnet.examples import Example
 from cpnet.training.recipes import Recipe
 from cpnet.training.samples import CACHE_BYTES, Batch, Samples
-from pipelines.cluster import quieten
+from pipelines.cluster import on_node, quieten
 from pipelines.parallel import Boxed, boxed_dataset, unbox
 
 TASK_CROPS = 128
@@ -18,20 +18,28 @@ PART_TASKS = 256
 AHEAD_BYTES = 512 * 2**20
 
 
-def streamed(examples: list[Example], recipe: Recipe, tasks: int, shares: Iterator[list[int]]) -> Iterator[Batch]:
-    """The batches with these sample numbers, in order. The tasks use the CPUs that the worker has reserved."""
-    quieten()
-    DataContext.get_current().execution_options.resource_limits = ExecutionResources.for_limits(
-        object_store_memory=AHEAD_BYTES
-    )
-    cropper = Boxed(_cropper, examples, recipe, CACHE_BYTES // tasks)
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    steps_per_task = -(-TASK_CROPS // recipe.batch_size)
-    loads = iter(lambda: list(islice(shares, steps_per_task)), [])
-    while part := list(islice(loads, PART_TASKS)):
-        dataset = boxed_dataset(part).map(cropper, compute=TaskPoolStrategy(tasks), num_cpus=0, label_selector=here)
-        for batches in unbox(dataset):
-            yield from batches
+class Feed:
+    """The driver makes it, so that all workers' tasks share what a process has decoded."""
+
+    def __init__(self, examples: list[Example], recipe: Recipe, tasks: int) -> None:
+        """Each worker runs `tasks` at once, on the CPUs that it has reserved."""
+        self._cropper, self._tasks = Boxed(_cropper, examples, recipe, CACHE_BYTES // tasks), tasks
+        self._steps_per_task = -(-TASK_CROPS // recipe.batch_size)
+
+    def __call__(self, shares: Iterator[list[int]]) -> Iterator[Batch]:
+        """The batches with these sample numbers, in order."""
+        quieten()
+        limits = ExecutionResources.for_limits(object_store_memory=AHEAD_BYTES)
+        DataContext.get_current().execution_options.resource_limits = limits
+        placement: dict[str, Any] = {
+            "compute": TaskPoolStrategy(self._tasks),
+            "num_cpus": 0,
+            "label_selector": on_node(),
+        }
+        loads = iter(lambda: list(islice(shares, self._steps_per_task)), [])
+        while part := list(islice(loads, PART_TASKS)):
+            for batches in unbox(boxed_dataset(part).map(self._cropper, **placement)):
+                yield from batches
 
 
 def _cropper(examples: list[Example], recipe: Recipe, cache_bytes: int) -> Callable[[list[list[int]]], list[Batch]]:

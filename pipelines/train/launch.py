@@ -16,8 +16,9 @@ from cpnet.training.loop import Step
 from cpnet.training.samples import CACHE_BYTES
 from cpnet.training.state import CHECKPOINT_FILE
 from pipelines import storage
-from pipelines.cluster import ray_cluster
+from pipelines.cluster import on_node, ray_cluster
 from pipelines.progress import say
+from pipelines.train.feed import Feed
 from pipelines.train.sizing import size_training
 from pipelines.train.worker import OneMachineConfig, Task, train_on_worker
 
@@ -30,16 +31,16 @@ def fit(task: Task, workers: int | None, folder: str, on_step: Callable[[Step], 
     with ray_cluster() as cluster:
         size, batch_size = size_training(cluster, workers, task.recipe.batch_size), task.recipe.batch_size
         say(f"{size.workers} {'GPU' if size.on_gpus else 'CPU'} worker(s) share a batch of {batch_size}.")
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        news = Queue(actor_options={"num_cpus": 0, "label_selector": here})
+        news = Queue(actor_options={"num_cpus": 0, "label_selector": on_node()})
         one_machine = len(cluster.at_most) == 1
         # On one machine's CPUs, cropping a set that stays decoded in memory costs less than streaming it.
         decoded_bytes = sum(3 * example.width * example.height for example in task.training)
         streamed = size.on_gpus or not one_machine or decoded_bytes > CACHE_BYTES
+        feed = Feed(task.training, task.recipe, size.cpus_each) if streamed else None
         s3 = None if storage.is_local(folder) else PyFileSystem(FSSpecHandler(storage.filesystem(folder)))
         trainer = TorchTrainer(
             train_on_worker,
-            train_loop_config={"task": ray.put(task), "news": news, "threads": size.cpus_each, "streamed": streamed},
+            train_loop_config={"task": ray.put(task), "news": news, "threads": size.cpus_each, "feed": feed},
             torch_config=OneMachineConfig() if cluster.is_one_host else TorchConfig(),
             scaling_config=ScalingConfig(
                 # The batch is global, so fewer workers after a loss, or more after growth, take the same steps.

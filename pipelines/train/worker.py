@@ -4,7 +4,6 @@ import tempfile
 import uuid
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,6 @@ from cpnet.hardware import keep_freed_memory
 from cpnet.network import CPNet
 from cpnet.training.loop import Trainer
 from cpnet.training.recipes import Recipe
-from pipelines.train.feed import streamed
 
 CHECKPOINT_EVERY_S = 60.0
 
@@ -43,7 +41,6 @@ def train_on_worker(config: dict[str, Any]) -> None:
     device = get_device()
     torch.set_num_threads(config["threads"])
     keep_freed_memory()
-    stream = partial(streamed, task.training, task.recipe, config["threads"])
     checkpoint = ray.train.get_checkpoint()
     with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
         trainer = Trainer(
@@ -53,7 +50,7 @@ def train_on_worker(config: dict[str, Any]) -> None:
             task.validation,
             minutes=task.minutes,
             device=device,
-            feed=stream if config["streamed"] else None,
+            feed=config["feed"],
             resume_from=Path(folder) if folder else None,
         )
     saved_at_s = trainer.state.elapsed_s

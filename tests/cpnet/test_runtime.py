@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from onnxruntime import InferenceSession
+from PIL import Image, ImageSequence
 
 import cpnet
 from cpnet.hardware import has_vnni
@@ -38,6 +39,22 @@ def test_many_images_at_once_count_as_they_do_alone(toy_model):
     assert [r.count for r in counter.map(iter(SCENES))] == pytest.approx([counter(s).count for s in SCENES], rel=1e-4)
     with pytest.raises(cpnet.UnreadableError):
         list(counter.map([SCENES[0], b"not a picture"]))
+
+
+def test_map_counts_each_state_of_an_array_or_image_that_its_iterator_reuses(toy_model, tmp_path):
+    counter, frames = cpnet.load(toy_model), [np.ascontiguousarray(scene[:, :160]) for scene in SCENES]
+    expected = pytest.approx([counter(frame).count for frame in frames], rel=1e-4)
+    first, *others = map(Image.fromarray, frames)
+    first.save(tmp_path / "pages.tif", save_all=True, append_images=others)
+    assert [r.count for r in counter.map(ImageSequence.Iterator(Image.open(tmp_path / "pages.tif")))] == expected
+    buffer = np.empty_like(frames[0])
+    assert [r.count for r in counter.map(np.add(frame, 0, out=buffer) for frame in frames)] == expected
+
+
+def test_a_read_only_array_counts_as_its_copy_does(toy_model):
+    counter = cpnet.load(toy_model)
+    assert not SCENES[0].flags.writeable
+    assert {counter(SCENES[0]).count for _ in range(5)} == {counter(SCENES[0].copy()).count}
 
 
 def test_a_very_large_image_goes_through_strips_to_the_same_count(toy_model, monkeypatch):
