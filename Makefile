@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
 
-.PHONY: install demo lint test test-all
+.PHONY: install demo lint test test-all check-install
 
 install: $(INSTALLED)
 
@@ -21,8 +22,12 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' $(SIDE_BY_SIDE)
 
-# The slow tests need SeaweedFS's `weed` on the PATH.
+# The slow tests need SeaweedFS and PostgreSQL on the PATH.
 test-all: test
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow $(SIDE_BY_SIDE)
+
+# Installs a wheel and the last commit, each into a new environment. It takes minutes, so CI leaves it out.
+check-install:
+	PYTHON=$(PYTHON) tests/check_install.sh

@@ -3,21 +3,23 @@ import pytest
 from safetensors.numpy import load
 
 import cpnet
-from cpnet.architecture import Architecture
+from cpnet.architecture import LITE, Architecture
 from cpnet.examples import select_split
 from cpnet.weights import read_weights
 from pipelines.prepare import load_labelled
 from tests.support.data import real_data
 
+pytestmark = pytest.mark.parametrize("model", ["cpnet", "cpnet-lite"])
 
-def test_it_is_the_published_network_in_half_precision():
-    weights = read_weights("cpnet")
-    assert weights.architecture == Architecture()
+
+def test_it_is_its_network_in_half_precision(model):
+    weights = read_weights(model)
+    assert weights.architecture == {"cpnet": Architecture(), "cpnet-lite": LITE}[model]
     assert {tensor.dtype for tensor in load(weights.content).values() if tensor.ndim} == {np.dtype(np.float16)}
 
 
-def test_blank_frames_hold_nobody():
-    counter, shape = cpnet.load("cpnet"), (360, 480, 3)
+def test_blank_frames_hold_nobody(model):
+    counter, shape = cpnet.load(model), (2160, 3840, 3)
     noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     for frame in (noise, *(np.full(shape, level, np.uint8) for level in (0, 128, 255))):
         assert 0 <= counter(frame).count < 0.5
@@ -28,13 +30,18 @@ def shanghaitech():
     return load_labelled([str(real_data("shanghaitech"))]).examples
 
 
-def test_it_has_seen_every_training_image_and_no_test_image(shanghaitech):
-    seen = read_weights("cpnet").seen_images
+def test_it_has_seen_every_training_image_and_no_test_image(shanghaitech, model):
+    seen = read_weights(model).seen_images
     assert all((example.digest in seen) == (example.split == "train") for example in shanghaitech)
 
 
-def test_real_crowds_are_counted_well_and_the_default_path_holds_to_exact(shanghaitech):
+def test_real_crowds_are_counted_well_and_the_default_path_holds_to_exact(shanghaitech, model):
     examples = select_split(shanghaitech, "val")[::12]
-    default, exact = (np.array([c(e.image).count for e in examples]) for c in (cpnet.load(), cpnet.load(exact=True)))
+    counters = cpnet.load(model), cpnet.load(model, exact=True)
+    default, exact = (np.array([c(e.image).count for e in examples]) for c in counters)
     assert np.abs(default / exact - 1).mean() < 0.01
     assert np.abs(default / [example.count for example in examples] - 1).mean() < 0.2
+
+
+def test_a_landscape_is_no_crowd(model):
+    assert cpnet.load(model)(real_data("formats", "exif", "Landscape_1.jpg")).count < 5

@@ -22,7 +22,7 @@ class Convolution(nn.Conv2d):
             return self._undilated(input, weight, bias)
         if trains_depthwise and self.stride[0] > 1:
             with torch.autocast("cpu", enabled=False):
-                return self._plain(input.float(), weight, bias).to(input.dtype)
+                return self._plain(input.to(weight.dtype), weight, bias).to(input.dtype)
         return self._plain(input, weight, bias)
 
     def _plain(self, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -44,8 +44,8 @@ def test_a_time_budget_ends_the_schedule_early_and_validates(toy_splits, monkeyp
 
 def test_the_papers_recipe_learns_and_decays_by_the_epoch(toy_splits):
     small = {name: getattr(TINY, name) for name in ("architecture", "imagenet_front", "crop_hw", "kernel")}
-    steps = list(trainer_for(replace(PAPER, **small, epochs=20, learning_rate=1e-2), toy_splits).run())
-    assert [step.learning_rate for step in steps[8:10]] == [1e-2, 1e-2 * 0.995]
+    steps = list(trainer_for(replace(PAPER, **small, epochs=20, learning_rate=2e-3), toy_splits).run())
+    assert [step.learning_rate for step in steps[8:10]] == [2e-3, 2e-3 * 0.995]
     assert sum(step.loss for step in steps[-9:]) < sum(step.loss for step in steps[:9]) / 2
 
 
@@ -55,7 +55,7 @@ def test_each_ablation_learns(toy_splits, name):
     assert replace(recipe, architecture=PAPER.architecture) == PAPER
     thin = replace(recipe.architecture, front_width_divisor=8, branch_width=8, regression_widths=(16, 16))
     small = {"imagenet_front": False, "crop_hw": (64, 64), "kernel": TINY.kernel, "architecture": thin}
-    recipe = replace(recipe, **small, epochs=7, validate_every=7, learning_rate=1e-2)
+    recipe = replace(recipe, **small, epochs=7, validate_every=7, learning_rate=2e-3)
     losses = [step.loss for step in trainer_for(recipe, toy_splits).run()]
     assert sum(losses[-18:]) < 0.75 * sum(losses[:18])
 

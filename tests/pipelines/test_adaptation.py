@@ -97,7 +97,7 @@ def test_only_a_clearly_better_model_is_promoted_and_that_can_be_undone(run, ver
 def test_without_a_champion_the_bundled_model_is_the_one_to_beat(run, versions, toy_data):
     name = versions(0)
     (verdict,) = run("promote", f"models:/{name}/1", "--data", toy_data, "--json").rows
-    assert verdict["champion"].startswith("cpnet@")
+    assert verdict["champion"].startswith("cpnet-lite@")
     assert (verdict["promoted"], champion(name)) == (True, "1")
     run("promote", f"models:/{name}@champion", "--undo")
     assert champion(name) == "None"

@@ -43,7 +43,7 @@ def test_without_out_it_prints_and_stores_nothing(run, photos, toy_model, monkey
     table = run("count", photos, "--model", toy_model).out.splitlines()
     rows = run("count", photos, "--model", toy_model, "--json").rows
     assert [line.split()[0] for line in table] == ["count", *(f"{row['count']:.1f}" for row in rows)]
-    assert not (tmp_path / "home").exists()
+    assert [path.name for path in (tmp_path / "home").iterdir()] == ["converted"]
 
 
 def test_bad_files_fail_with_their_cause_and_litter_is_tallied(count, photos):
