@@ -27,13 +27,18 @@ class Architecture:
     depthwise_fusion: bool = False
     """Depthwise convolutions in the MRFF, which a 1x1 first regression layer then mixes."""
     regression_widths: tuple[int, int] = (128, 64)
+    doubles_up_to_px: int = 0
+    """A frame whose long side is no more than this is enlarged twofold for the network."""
+
+    def doubles(self, width: int, height: int) -> bool:
+        return max(width, height) <= self.doubles_up_to_px
 
     @property
     def widths(self) -> list[int]:
         return [self.branch_width * (2**level if self.mbg else 1) for level in range(self.branches)]
 
 
-LITE = Architecture(front="mobilenetv4", depthwise_fusion=True, regression_widths=(64, 64))
+LITE = Architecture(front="mobilenetv4", depthwise_fusion=True, regression_widths=(64, 64), doubles_up_to_px=720)
 
 _PLAIN = Architecture(iem=False, fusion="joined")
 ABLATIONS = {

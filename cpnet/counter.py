@@ -12,6 +12,7 @@ from PIL import Image
 
 from cpnet import DEFAULT_MODEL
 from cpnet.architecture import STRIDE
+from cpnet.doubling import with_doubling
 from cpnet.errors import CpnetError, UsageError
 from cpnet.flags import frame_flags
 from cpnet.hardware import cores
@@ -69,6 +70,7 @@ class Counter:
         self.max_side = max_side or weights.max_side
         self.streams = min(threads or cores(), MAX_STREAMS)
         """How many threads keep it busy through `in_streams`."""
+        self._doubles = weights.architecture.doubles
         self._backend = choose_backend(weights, exact, device, threads)
 
     def __call__(self, image: ImageLike, region: Region | None = None) -> Result:
@@ -99,7 +101,10 @@ class Counter:
     def count_pictures(self, pictures: Sequence[Picture], regions: Sequence[Region | None]) -> list[Result]:
         """Count each picture within its region."""
         pairs = list(zip(pictures, regions, strict=True))
-        densities = self._backend([region.cut(p.pixels) if region else p.pixels for p, region in pairs])
+        seen = [region.cut(p.pixels) if region else p.pixels for p, region in pairs]
+        # What was shrunk to a low cap is not enlarged again.
+        doubled = [self._doubles(p.width, p.height) and len(p.pixels) == p.height for p in pictures]
+        densities = with_doubling(self._backend, seen, doubled)
         return [self._result(*pair, density) for pair, density in zip(pairs, densities, strict=True)]
 
     def _result(self, picture: Picture, region: Region | None, density: Floats) -> Result:

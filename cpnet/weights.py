@@ -31,7 +31,7 @@ class Calibration:
 
     precision: Literal["int8", "bfloat16", "float32"] = "bfloat16"
     peaks: dict[str, float] = field(default_factory=dict)
-    """For int8: by convolution, the largest value of its input."""
+    """For int8: by convolution, the largest magnitude in its input."""
 
 
 @dataclass(frozen=True)

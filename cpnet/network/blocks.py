@@ -114,15 +114,18 @@ class FEU(nn.Module):
 class MBG(nn.Module):
     """Multi-resolution branch generator: half the size (rounded up), twice the channels."""
 
+    shuffle: Tensor
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.depthwise = Convolution(channels, channels, 3, stride=2, groups=channels)
+        order = torch.arange(2 * channels).view(2, -1).T.flatten()
+        self.register_buffer("shuffle", torch.eye(2 * channels)[order, :, None, None], persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         halves = [self.depthwise(features), F.max_pool2d(features, 2, ceil_mode=True)]
-        # The channel shuffle, spelt in operations that ONNX has.
-        shuffled = torch.stack([half.permute(0, 2, 3, 1) for half in halves], dim=4).flatten(3)
-        return shuffled.permute(0, 3, 1, 2)
+        # The channel shuffle, as a convolution: ONNX has no such operation, and runtimes copy its stand-ins slowly.
+        return F.conv2d(torch.cat(halves, dim=1), self.shuffle)
 
 
 class IEM(nn.Module):

@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
+from cpnet.doubling import enlarged
 from cpnet.examples import Example
 from cpnet.hardware import best_device, has_bfloat16, has_gpu, has_vnni
 from cpnet.network.quantised import heavy_convolutions, quantise
@@ -24,7 +25,8 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
     """Training images make up the number where few validate."""
     examples = _spread(validation, MAX_IMAGES)
     examples += _spread(training, MAX_IMAGES - len(examples))
-    images = [example.seen()[0] for example in examples]
+    doubles = weights.architecture.doubles
+    images = [enlarged(e.seen()[0]) if doubles(e.width, e.height) else e.seen()[0] for e in examples]
     # Half of the images do not set the peaks, so that clipping can show. Stretched ones stand for brighter days.
     stretched = [np.asarray(ImageOps.equalize(Image.fromarray(pixels))) for pixels in images[::4]]
     peaks: dict[str, float] = {}
@@ -71,7 +73,7 @@ def _simulated_counts(
     for name, layer in heavy_convolutions(network).items():
 
         def note(_: nn.Module, inputs: tuple[Tensor], name: str = name) -> None:
-            peaks[name] = max(peaks.get(name, 1e-6), float(inputs[0].max()))
+            peaks[name] = max(peaks.get(name, 1e-6), float(inputs[0].abs().max()))
 
         layer.register_forward_pre_hook(note)
     if calibration.precision == "int8":

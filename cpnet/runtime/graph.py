@@ -3,7 +3,10 @@
 import io
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
+from cpnet.network import CPNet
 from cpnet.network.quantised import quantise
 from cpnet.threads import without_warnings
 from cpnet.weights import Weights
@@ -11,8 +14,11 @@ from cpnet.weights import Weights
 OPSET = 17
 
 
-def to_onnx(weights: Weights, int8: bool = False) -> bytes:
-    """`pixels`, (batch, height, width, 3) uint8 RGB -> `density`, (batch, rows, columns) people per cell."""
+def to_onnx(weights: Weights, int8: bool = False, standalone: bool = False) -> bytes:
+    """`pixels`, (batch, height, width, 3) uint8 RGB -> `density`, (batch, rows, columns) people per cell.
+
+    A `standalone` graph doubles small frames itself, as a Counter would.
+    """
     network = weights.network()
     network.fold_normalisation()
     if int8:
@@ -22,7 +28,7 @@ def to_onnx(weights: Weights, int8: bool = False) -> bytes:
     # The tracing exporter warns that it is old, but it takes a second where the new one takes many.
     with without_warnings(), torch.no_grad():
         torch.onnx.export(
-            network,
+            _Doubling(network) if standalone and weights.architecture.doubles_up_to_px else network,
             (torch.zeros(1, 64, 64, 3, dtype=torch.uint8),),
             graph,  # type: ignore[arg-type]
             dynamo=False,
@@ -32,3 +38,31 @@ def to_onnx(weights: Weights, int8: bool = False) -> bytes:
             opset_version=OPSET,
         )
     return graph.getvalue()
+
+
+class _Doubling(nn.Module):
+    def __init__(self, network: CPNet) -> None:
+        super().__init__()
+        self.network = network.eval()
+        self.training = False
+        # Tracing would keep only one branch of each.
+        self.enlarge, self.pool = torch.jit.script(_enlarge), torch.jit.script(_pool)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        limit = self.network.architecture.doubles_up_to_px
+        density: Tensor = self.pool(self.network(self.enlarge(pixels, limit)), pixels, limit)
+        return density
+
+
+def _enlarge(pixels: Tensor, limit: int) -> Tensor:
+    planes = pixels.permute(0, 3, 1, 2).float()
+    if max(pixels.shape[1], pixels.shape[2]) <= limit:
+        planes = F.interpolate(planes, scale_factor=2.0, mode="bilinear", align_corners=False)
+    return planes.permute(0, 2, 3, 1)
+
+
+def _pool(density: Tensor, pixels: Tensor, limit: int) -> Tensor:
+    planes = density.unsqueeze(1)
+    if max(pixels.shape[1], pixels.shape[2]) <= limit:
+        planes = 4 * F.avg_pool2d(F.pad(planes, (0, 1, 0, 1)), 2, 2)
+    return planes.flatten(1, 2)

@@ -9,12 +9,14 @@ MIN_SPACING_PX = 6.0
 SHRUNK_SHARE, ENLARGED_SHARE = 0.2, 0.25
 
 
-def random_scale(spacing_px: float, rng: np.random.Generator) -> float:
-    """From a third to threefold, mostly near 1. A crowd is not shrunk until its heads run together."""
-    smallest = min(max(1 / 3, MIN_SPACING_PX / spacing_px), 0.8)
+def random_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> float:
+    """From a third of `usual` to 3, mostly near `usual`. A crowd is not shrunk until its heads run together."""
+    smallest = min(max(1 / 3, MIN_SPACING_PX / (usual * spacing_px)), 0.8)
     kind = rng.random()
-    low, high = (smallest, 0.8) if kind < SHRUNK_SHARE else (1.4, 3.0) if kind > 1 - ENLARGED_SHARE else (0.8, 1.4)
-    return float(low * (high / low) ** rng.random())
+    low, high = (
+        (smallest, 0.8) if kind < SHRUNK_SHARE else (1.4, 3 / usual) if kind > 1 - ENLARGED_SHARE else (0.8, 1.4)
+    )
+    return float(usual * low * (high / low) ** rng.random())
 
 
 def degrade(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -24,7 +26,7 @@ def degrade(image: Image.Image, rng: np.random.Generator) -> Image.Image:
         image = _retoned(image, rng)
     if rng.random() < 0.15:
         image = image.convert("L").convert("RGB")
-    if rng.random() < 0.15:
+    if rng.random() < 0.2:
         coarse = np.ceil(np.array(image.size) / rng.uniform(1.2, 2.5)).astype(int).tolist()
         image = image.resize(coarse, Image.Resampling.BILINEAR).resize(image.size, Image.Resampling.BILINEAR)
     if rng.random() < 0.07:

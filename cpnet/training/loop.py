@@ -13,10 +13,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from cpnet.doubling import with_doubling
 from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import Example
 from cpnet.hardware import best_device, reduced_precision
-from cpnet.images import Floats
+from cpnet.images import Floats, Pixels
 from cpnet.losses import LOSSES
 from cpnet.metrics import Score, score, summarise
 from cpnet.network import CPNet
@@ -28,6 +29,7 @@ from cpnet.training.state import TrainingState
 EPOCH_DECAY = 0.995
 WARM_UP_SHARE = 0.03
 NORMALISATION_SHARE = 0.3
+NORMALISATION_MOMENTUM = 0.1
 COLLAPSED_SHARE = 0.01
 T = TypeVar("T")
 
@@ -103,10 +105,14 @@ class Trainer:
 
     @torch.inference_mode()
     def predict(self, example: Example) -> Floats:
-        pixels = torch.from_numpy(example.seen()[0])[None].to(self.device)
-        with self._autocast():
-            density: Floats = self.state.network.eval()(pixels)[0].cpu().numpy()
+        doubled = self.recipe.architecture.doubles(example.width, example.height)
+        (density,) = with_doubling(self._densities, [example.seen()[0]], [doubled])
         return example.region.paste(density, example.width, example.height) if example.region else density
+
+    def _densities(self, images: Sequence[Pixels]) -> list[Floats]:
+        network = self.state.network.eval()
+        with self._autocast():
+            return [network(torch.tensor(pixels, device=self.device)[None])[0].cpu().numpy() for pixels in images]
 
     def _done(self) -> float:
         return min(1.0, max(self.state.step / self.total_steps, self.state.elapsed_s / self.budget_s))
@@ -136,6 +142,10 @@ class Trainer:
         network, scaler = self.state.network, self.state.scaler
         # A few crops' statistics swing with their crowds and hide the density that is to be learnt.
         network.train(self.state.step < self.recipe.normalisation_steps and self._done() < NORMALISATION_SHARE)
+        for layer in network.modules() if network.training else ():
+            if isinstance(layer, nn.BatchNorm2d):
+                # The first batches replace the initial statistics outright, which a short run would freeze in.
+                layer.momentum = max(NORMALISATION_MOMENTUM, 1 / (self.state.step + 1))
         with self._autocast():
             predicted = self.model(pixels.to(self.device, non_blocking=True))
         loss = LOSSES[self.recipe.loss](predicted, target.to(self.device, non_blocking=True))

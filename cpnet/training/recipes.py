@@ -41,6 +41,7 @@ class Recipe:
 
 PAPER = Recipe()
 GENERAL = Recipe(
+    architecture=Architecture(doubles_up_to_px=512),
     train_front=False,
     vary_footage=True,
     kernel=Kernel(sigma_px=8.0),

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +17,8 @@ from cpnet.training import augment
 from cpnet.training.recipes import Recipe
 
 BLANK_SHARE = 0.02
-SPLICED_SHARE = 0.4
-AIMED_SHARE = 0.5
+SPLICED_SHARE, INSET_SHARE = 0.3, 0.4
+AIMED_SHARE, AIMED_BELOW_PX = 0.5, 180
 CACHE_BYTES = 2 * 2**30
 BLOCK_IMAGES, WINDOW_BLOCKS = 32, 24
 Batch = tuple[Pixels, Floats]
@@ -30,6 +29,8 @@ class Decoded(NamedTuple):
     heads_xy: Floats
     spacing_px: float
     """The median distance from a head to the nearest one."""
+    scale: int
+    """At which it would be counted."""
 
 
 class Samples:
@@ -53,27 +54,44 @@ class Samples:
         height, width = recipe.crop_hw
         pixels = np.zeros((height, width, 3), np.uint8)
         target = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
-        edges = [0, width]
-        if recipe.vary_footage and rng.random() < SPLICED_SHARE:
-            # Two scenes in one crop keep the gates, which see all of it, from deciding what is a head.
-            edges.insert(1, round(rng.uniform(0.3, 0.7) * width / STRIDE) * STRIDE)
-        for part, (left, right) in enumerate(pairwise(edges)):
+        for part, (left, top, columns, rows) in enumerate(self._layout(rng)):
             if recipe.vary_footage and rng.random() < BLANK_SHARE:
-                pixels[:, left:right] = np.asarray(augment.blank_frame((right - left, height), rng))
-                continue
-            image, points_xy = self._cut(self._decoded(int(order[place - part])), (right - left, height), rng)
+                image, points_xy = augment.blank_frame((columns, rows), rng), np.zeros((0, 2), np.float32)
+            else:
+                image, points_xy = self._cut(self._decoded(order[(place - part) % len(order)]), (columns, rows), rng)
             # Targets are drawn before padding, so that no head's mass falls on the padding.
             density = density_map(points_xy, image.width, image.height, recipe.kernel)
-            pixels[: image.height, left : left + image.width] = np.asarray(image)
-            target[: len(density), left // STRIDE : left // STRIDE + density.shape[1]] = density
+            pixels[top:, left:][: image.height, : image.width] = np.asarray(image)
+            target[top // STRIDE :, left // STRIDE :][: len(density), : density.shape[1]] = density
         return pixels, target
+
+    def _layout(self, rng: np.random.Generator) -> list[list[int]]:
+        """The left, top, width and height of each scene in a crop, from the back to the front.
+
+        Mixing scenes keeps the gates, which see all of a crop, from deciding what is a head, and shows people alone.
+        """
+        height, width = self.recipe.crop_hw
+        shares = [[0.0, 0.0, 1.0, 1.0]]
+        if self.recipe.vary_footage and rng.random() < SPLICED_SHARE:
+            seam = rng.uniform(0.3, 0.7)
+            shares = [[0, 0, seam, 1], [seam, 0, 1, 1]]
+        elif self.recipe.vary_footage and rng.random() < INSET_SHARE:
+            size = rng.uniform(0.2, 0.45, 2)
+            corner = rng.uniform(0, 1 - size)
+            shares.append([*corner, *(corner + size)])
+        whole = np.array([width, height, width, height])
+        boxes = np.minimum(np.ceil(shares * whole / STRIDE) * STRIDE, whole).astype(int)
+        boxes[:, 2:] -= boxes[:, :2]
+        return boxes.tolist()  # type: ignore[no-any-return]
 
     def _decoded(self, index: int) -> Decoded:
         if index in self._cache:
             return self._cache[index]
-        pixels, heads_xy = self.examples[index].seen()
+        example = self.examples[index]
+        pixels, heads_xy = example.seen()
         spacing_px = np.median(KDTree(heads_xy).query(heads_xy, [2])[0]) if len(heads_xy) else math.inf
-        decoded = Decoded(pixels, heads_xy, max(float(spacing_px), 1.0))
+        scale = 2 if self.recipe.architecture.doubles(example.width, example.height) else 1
+        decoded = Decoded(pixels, heads_xy, max(float(spacing_px), 1.0), scale)
         if pixels.nbytes <= self._spare_bytes:
             self._cache[index] = decoded
             self._spare_bytes -= pixels.nbytes
@@ -81,16 +99,16 @@ class Samples:
 
     def _cut(self, decoded: Decoded, limit: tuple[int, int], rng: np.random.Generator) -> tuple[Image.Image, Floats]:
         """A random window, no larger than `limit` once scaled, and all of the image's heads in its pixels."""
-        pixels, heads_xy, spacing_px = decoded
+        pixels, heads_xy, spacing_px, usual = decoded
         varied = self.recipe.vary_footage
-        scale = augment.random_scale(spacing_px, rng) if varied else 1.0
+        scale = augment.random_scale(usual, spacing_px, rng) if varied else usual
         full = np.array(pixels.shape[1::-1])
         size = np.clip(np.floor(full * scale), 1, limit).astype(int)
         window = np.clip(np.rint(size / scale), 1, full).astype(int)
         # Overshooting and clipping lets the borders, where the far crowd is, be seen as often as the middle.
         overshoot = window // 3 if varied else np.zeros(2, int)
         corner = rng.integers(-overshoot, full - window + overshoot + 1)
-        if scale > 1.4 and len(heads_xy) and rng.random() < AIMED_SHARE:
+        if varied and window.prod() < AIMED_BELOW_PX**2 and len(heads_xy) and rng.random() < AIMED_SHARE:
             # Most small windows of a thin crowd hold nobody.
             corner = (rng.choice(heads_xy) - rng.random(2) * window).astype(int)
         (left, top), (columns, rows) = (corner := np.clip(corner, 0, full - window)), window

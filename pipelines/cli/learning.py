@@ -213,7 +213,7 @@ def export(
     from pipelines import registry, storage
 
     weights = registry.resolve(reference)
-    storage.write(storage.canonical(out), to_onnx(weights))
+    storage.write(storage.canonical(out), to_onnx(weights, standalone=True))
     print(f"Wrote {out}. Give it upright RGB pixels, shrunk to at most {weights.max_side} on the long side.")
 
 

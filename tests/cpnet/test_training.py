@@ -55,7 +55,7 @@ def test_each_ablation_learns(toy_splits, name):
     assert replace(recipe, architecture=PAPER.architecture) == PAPER
     thin = replace(recipe.architecture, front_width_divisor=8, branch_width=8, regression_widths=(16, 16))
     small = {"imagenet_front": False, "crop_hw": (64, 64), "kernel": TINY.kernel, "architecture": thin}
-    recipe = replace(recipe, **small, epochs=7, validate_every=7, learning_rate=2e-3)
+    recipe = replace(recipe, **small, epochs=10, validate_every=10, learning_rate=1e-3)
     losses = [step.loss for step in trainer_for(recipe, toy_splits).run()]
     assert sum(losses[-18:]) < 0.75 * sum(losses[:18])
 

@@ -17,6 +17,7 @@ from tests.support.processes import alive, family, started, wait_until
 from tests.support.s3 import SEAWEEDFS
 
 SETTINGS = ("--exact", "--every", "1s")
+DECODER = "pipelines.count.decoder"
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +133,11 @@ def test_a_killed_worker_costs_nothing(night):
         killed = 0
         for member in family(process):
             with suppress(psutil.NoSuchProcess):
-                if "MapWorker" in " ".join(member.cmdline()) and not killed:
+                if (
+                    any(c.cmdline()[-2:-1] == [DECODER] for c in member.children())
+                    and member.pid != process.pid
+                    and not killed
+                ):
                     member.kill()
                     killed += 1
         assert killed
