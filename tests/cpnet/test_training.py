@@ -53,9 +53,9 @@ def test_the_papers_recipe_learns_and_decays_by_the_epoch(toy_splits):
 def test_each_ablation_learns(toy_splits, name):
     recipe = find_recipe(name, ["shanghaitech-a"])
     assert replace(recipe, architecture=PAPER.architecture) == PAPER
-    thin = replace(recipe.architecture, front_width_divisor=8, branch_width=8, regression_widths=(16, 16))
+    thin = replace(recipe.architecture, front_width_divisor=8, regression_widths=(16, 16))
     small = {"imagenet_front": False, "crop_hw": (64, 64), "kernel": TINY.kernel, "architecture": thin}
-    recipe = replace(recipe, **small, epochs=10, validate_every=10, learning_rate=1e-3)
+    recipe = replace(recipe, **small, epochs=10, validate_every=10, learning_rate=3e-4)
     losses = [step.loss for step in trainer_for(recipe, toy_splits).run()]
     assert sum(losses[-18:]) < 0.75 * sum(losses[:18])
 
