@@ -56,7 +56,7 @@ def feeding(bench: Bench) -> None:
     keep_freed_memory()
     examples = select_split(load_labelled([str(bench.root)]).examples, "train")[::10]
     loaders = cores() - 1 if best_device().type == "cuda" else 0
-    for model, recipe, steps in zip(MODELS, (LIGHT, GENERAL), map(bench.sized, (24, 8)), strict=True):
+    for model, recipe, steps in zip(MODELS, (LIGHT, GENERAL), map(bench.sized, (12, 8)), strict=True):
         recipe = replace(recipe, epochs=10_000, validate_every=10_000, normalisation_steps=0)
         batch = Samples(examples, recipe).batch(range(recipe.batch_size))
         runs = [

@@ -56,17 +56,10 @@ GENERAL = Recipe(
     max_gradient_norm=10.0,
     validate_every=16,
 )
-# MobileNet's own statistics are ImageNet's, and are better than those of a few crops.
-LIGHT = replace(
-    GENERAL,
-    architecture=LITE,
-    train_front=True,
-    batch_size=16,
-    learning_rate=2.5e-4,
-    epochs=400,
-    normalisation_steps=0,
-    validate_every=50,
-)
+# MobileNet sees far. Trained on smaller crops, it overcounts dense crowds once it has a whole image's context.
+FOR_MOBILENET: dict[str, Any] = {"train_front": True, "crop_hw": (512, 512), "batch_size": 6}
+# Its statistics are ImageNet's, which are better than those of a few crops.
+LIGHT = replace(GENERAL, **FOR_MOBILENET, architecture=LITE, learning_rate=2.5e-4, epochs=100, normalisation_steps=0)
 TINY = replace(
     GENERAL,
     architecture=Architecture(front_width_divisor=8, branch_width=8, regression_widths=(16, 16)),
@@ -99,12 +92,12 @@ def find_recipe(name: str, datasets: Collection[str] = ()) -> Recipe:
 
 def adjusted(recipe: Recipe, overrides: Mapping[str, Any], initial: Architecture | None = None) -> Recipe:
     """With a user's changes, and fitted to the model that it starts from."""
+    if initial:
+        own = FOR_MOBILENET if initial.front == LITE.front and not recipe.train_front else {}
+        # Statistics learnt from a whole data set are better than those of a few new frames.
+        recipe = replace(recipe, **own, architecture=initial, normalisation_steps=0)
     if "batch_size" in overrides:
         # The square root keeps the noise of a step's update the same under Adam and Muon.
         growth = math.sqrt(overrides["batch_size"] / recipe.batch_size)
         recipe = replace(recipe, learning_rate=recipe.learning_rate * growth)
-    if initial:
-        # Statistics learnt from a whole data set are better than those of a few new frames.
-        train_front = recipe.train_front or initial.front == LITE.front
-        recipe = replace(recipe, architecture=initial, normalisation_steps=0, train_front=train_front)
     return replace(recipe, **overrides)
