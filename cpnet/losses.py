@@ -39,7 +39,8 @@ def poisson(predicted: Tensor, target: Tensor) -> Tensor:
     """Half the Poisson deviance of the counts in blocks of 4 to 256 pixels, weighted down in dense crowds.
 
     Dense crowds hold most heads and would drown out thin ones and empty ground. The weights come from the
-    prediction, as weights from the labels would teach undercounting.
+    prediction, as weights from the labels would teach undercounting. The largest blocks, which hold the count to
+    account, are not weighted.
     """
     crowding = F.avg_pool2d(predicted.detach()[:, None], CROWDING_CELLS, ceil_mode=True) * CROWDING_CELLS**2
     weights = F.interpolate(torch.rsqrt(1 + crowding / CROWDED_HEADS), predicted.shape[1:])
@@ -48,7 +49,8 @@ def poisson(predicted: Tensor, target: Tensor) -> Tensor:
     for cells in POISSON_BLOCKS:
         rate, count = F.avg_pool2d(maps, cells, ceil_mode=True, divisor_override=1).unbind(dim=1)
         deviance = rate - count + torch.xlogy(count, count) - count * torch.log(rate + 1e-10)
-        total = total + (deviance * F.avg_pool2d(weights, cells, ceil_mode=True)[:, 0]).sum()
+        weight = F.avg_pool2d(weights, cells, ceil_mode=True)[:, 0] if cells <= CROWDING_CELLS else 1
+        total = total + (deviance * weight).sum()
     return total * DENSITY_SCALE / predicted.numel() / len(POISSON_BLOCKS)
 
 

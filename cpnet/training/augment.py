@@ -5,7 +5,8 @@ import io
 import numpy as np
 from PIL import Image, ImageChops
 
-MIN_SPACING_PX = 6.0
+# People label only the heads that they can see. Erasing heads but not their labels teaches overcounting.
+MIN_SPACING_PX = 10.0
 SHRUNK_SHARE, ENLARGED_SHARE = 0.2, 0.25
 
 
@@ -19,15 +20,15 @@ def random_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> f
     return float(usual * low * (high / low) ** rng.random())
 
 
-def degrade(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> Image.Image:
     if rng.random() < 0.1:
         image = _with_pale_darks(image, rng)
     if rng.random() < 0.6:
         image = _retoned(image, rng)
     if rng.random() < 0.15:
         image = image.convert("L").convert("RGB")
-    if rng.random() < 0.2:
-        coarse = np.ceil(np.array(image.size) / rng.uniform(1.2, 2.5)).astype(int).tolist()
+    if rng.random() < 0.2 and (factor := rng.uniform(1.2, 2.5)) < spacing_px / MIN_SPACING_PX:
+        coarse = np.ceil(np.array(image.size) / factor).astype(int).tolist()
         image = image.resize(coarse, Image.Resampling.BILINEAR).resize(image.size, Image.Resampling.BILINEAR)
     if rng.random() < 0.07:
         image = _with_noise(image, rng.uniform(2, 10), rng)

@@ -118,7 +118,7 @@ class Samples:
         if rng.random() < 0.5:
             image = ImageOps.mirror(image)
             points_xy[:, 0] = image.width - points_xy[:, 0]
-        return augment.degrade(image, rng) if varied else image, points_xy
+        return augment.degrade(image, spacing_px * scale, rng) if varied else image, points_xy
 
 
 @lru_cache(maxsize=2)
