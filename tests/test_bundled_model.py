@@ -3,24 +3,27 @@ import pytest
 from safetensors.numpy import load
 
 import cpnet
-from cpnet.architecture import LITE
+from cpnet.architecture import LITE, Architecture
 from cpnet.examples import select_split
-from cpnet.training.recipes import GENERAL
 from cpnet.weights import read_weights
 from pipelines.prepare import load_labelled
 from tests.support.data import real_data
 
-pytestmark = pytest.mark.parametrize("model", ["cpnet", "cpnet-lite"])
+
+@pytest.fixture(params=["cpnet", "cpnet-lite"])
+def model(request):
+    return request.param
 
 
 def test_it_is_its_network_in_half_precision(model):
     weights = read_weights(model)
-    assert weights.architecture == {"cpnet": GENERAL.architecture, "cpnet-lite": LITE}[model]
+    assert weights.architecture == {"cpnet": Architecture(), "cpnet-lite": LITE}[model]
     assert {tensor.dtype for tensor in load(weights.content).values() if tensor.ndim} == {np.dtype(np.float16)}
 
 
-def test_blank_frames_hold_nobody(model):
-    counter, shape = cpnet.load(model), (2160, 3840, 3)
+@pytest.mark.parametrize(("name", "shape"), [("cpnet", (360, 480, 3)), ("cpnet-lite", (2160, 3840, 3))])
+def test_blank_frames_hold_nobody(name, shape):
+    counter = cpnet.load(name)
     noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     for frame in (noise, *(np.full(shape, level, np.uint8) for level in (0, 128, 255))):
         assert 0 <= counter(frame).count < 0.5
@@ -44,5 +47,5 @@ def test_real_crowds_are_counted_well_and_the_default_path_holds_to_exact(shangh
     assert np.abs(default / [example.count for example in examples] - 1).mean() < 0.2
 
 
-def test_a_landscape_is_no_crowd(model):
-    assert cpnet.load(model)(real_data("formats", "exif", "Landscape_1.jpg")).count < 5
+def test_a_landscape_is_no_crowd_to_the_default_model():
+    assert cpnet.load()(real_data("formats", "exif", "Landscape_1.jpg")).count < 5

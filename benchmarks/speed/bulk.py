@@ -28,7 +28,7 @@ VIDEO_S, EVERY_S = 1200, 7
 
 def stills(bench: Bench) -> None:
     """Part B's test images, over and over, on Ray."""
-    for model, frames in zip(MODELS, map(bench.sized, (5000, 400)), strict=True):
+    for model, frames in zip(MODELS, map(bench.sized, (5000, 320)), strict=True):
         paths = _linked(bench, f"stills-{model}", frames)
         _count(model, paths[:4], "ray", bench)  # Converts the model, and creates MLflow's database.
         start_up_s, _ = _count(model, paths[:4], "ray", bench)
