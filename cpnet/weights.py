@@ -32,6 +32,8 @@ class Calibration:
     precision: Literal["int8", "bfloat16", "float32"] = "bfloat16"
     peaks: dict[str, float] = field(default_factory=dict)
     """For int8: by convolution, the largest magnitude in its input."""
+    gain: float = 1.0
+    """For int8: what undoes the rounding's steady effect on counts."""
 
 
 @dataclass(frozen=True)

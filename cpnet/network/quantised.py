@@ -13,12 +13,16 @@ UNSIGNED, SIGNED = (0, 255), (-128, 127)
 
 
 def heavy_convolutions(network: CPNet) -> dict[str, nn.Conv2d]:
-    """Those that gain from 8 bits: the dense 3x3 ones. MobileNet's own would lose too much."""
+    """Those that gain from 8 bits: the dense 3x3 ones.
+
+    MobileNet's own would lose too much. So would the FEUs' behind VGG, where they are little of the work.
+    """
+    spared = ("front",) if network.architecture.front == "mobilenetv4" else ("stage",)
     return {
         name: layer
         for name, layer in network.named_modules()
         if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3) and layer.weight.shape[1] >= MIN_CHANNELS
-        if not name.startswith("front.blocks")
+        if not name.startswith(spared)
     }
 
 

@@ -16,6 +16,8 @@ from cpnet.runtime import choose_backend
 from cpnet.weights import Calibration, Weights
 
 MAX_IMAGES = 16
+# The last layers' values grow with the crowd, and clipping them would undercount the densest.
+GROWING, HEADROOM = ("mrff", "regression"), 2
 FLOAT32 = Calibration("float32")
 MEAN_TOLERANCE, WORST_TOLERANCE, MAE_TOLERANCE = 0.01, 0.03, 0.01
 SMALL_CROWD = 1 / WORST_TOLERANCE
@@ -33,6 +35,7 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
     exact = [0.0] * len(images)
     exact[::2] = _simulated_counts(weights, images[::2] + stretched, FLOAT32, peaks)[: len(images[::2])]
     exact[1::2] = _simulated_counts(weights, images[1::2], FLOAT32, {})
+    peaks = {name: peak * (HEADROOM if name.startswith(GROWING) else 1) for name, peak in peaks.items()}
     labelled = [example.count for example in examples]
     for candidate in [Calibration("int8", peaks)] * bool(peaks) + [Calibration("bfloat16")]:
         if has_vnni() and has_bfloat16() and not has_gpu():
@@ -40,7 +43,10 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
             counts = [float(density.sum(dtype=np.float64)) for density in densities]
         else:
             counts = _simulated_counts(weights, images, candidate, {})
-        if holds_to_exact(counts, exact, labelled):
+        if candidate.precision == "int8":
+            gain = float(np.median(np.add(exact[::2], 1) / np.add(counts[::2], 1)))
+            candidate, counts = replace(candidate, gain=gain), [gain * count for count in counts]
+        if abs(candidate.gain - 1) < WORST_TOLERANCE and holds_to_exact(counts, exact, labelled):
             return candidate
     return FLOAT32
 

@@ -23,7 +23,8 @@ MIN_SIDE = 32
 class OpenVinoBackend:
     def __init__(self, weights: Weights, threads: int | None = None, streams: int = 1) -> None:
         self._weights, self._threads, self._streams = weights, threads or cores(), streams
-        self._graph = converted(weights, int8=weights.calibration.precision == "int8" and has_vnni())
+        int8 = weights.calibration.precision == "int8" and has_vnni()
+        self._graph, self._gain = converted(weights, int8), np.float32(weights.calibration.gain if int8 else 1)
         self._own = threading.local()
         self._lock = threading.Lock()
 
@@ -43,7 +44,7 @@ class OpenVinoBackend:
         batch = np.require(pixels[None], requirements=["C", "W"])  # The request does not keep it alive.
         request.set_input_tensor(openvino.Tensor(batch, shared_memory=True))
         request.infer()
-        return np.array(request.get_output_tensor().data[0])
+        return np.asarray(self._gain * request.get_output_tensor().data[0])
 
     @cached_property
     def _model(self) -> openvino.CompiledModel:
