@@ -80,7 +80,7 @@ class Samples:
             corner = rng.uniform(0, 1 - size)
             shares.append([*corner, *(corner + size)])
         whole = np.array([width, height, width, height])
-        boxes = np.minimum(np.ceil(shares * whole / STRIDE) * STRIDE, whole).astype(int)
+        boxes = np.minimum(np.ceil(np.array(shares) * whole / STRIDE) * STRIDE, whole).astype(int)
         boxes[:, 2:] -= boxes[:, :2]
         return boxes.tolist()  # type: ignore[no-any-return]
 
