@@ -41,7 +41,8 @@ def test_it_matches_a_gaussian_filter_per_head(adaptive):
 
 
 @pytest.mark.parametrize("vary_footage", [False, True])
-def test_a_crop_holds_whole_heads_where_the_picture_shows_them(toy_splits, vary_footage):
+def test_a_crop_holds_whole_heads_where_the_picture_shows_them(toy_splits, vary_footage, monkeypatch):
+    monkeypatch.setattr("cpnet.training.samples.INSET_SHARE", 0)  # An inset may cover part of a head.
     samples = Samples(toy_splits[0], replace(TINY, vary_footage=vary_footage, kernel=Kernel(1, False)))
     darker = []
     for index in range(150):
