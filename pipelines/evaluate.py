@@ -51,7 +51,6 @@ def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None
     if mismatch := scale_mismatch(data, weights):
         say(f"Warning: {mismatch}")
     require_shared(writes=[pictures])
-    keep_freed_memory()
     scores = score_all(weights, examples, exact)
     ranked = sorted(zip(scores, examples, strict=True), key=lambda pair: -abs(pair[0].error))[:WORST_IMAGES]
     if pictures:
@@ -76,6 +75,7 @@ def scale_mismatch(data: LabelledData, weights: Weights) -> str | None:
 
 
 def score_all(weights: Weights, examples: Sequence[Example], exact: bool = False) -> list[Score]:
+    keep_freed_memory()
     scores = []
     with progress("Evaluating") as update:
         for one in _scores(weights, examples, exact):
