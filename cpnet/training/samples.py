@@ -16,7 +16,9 @@ from cpnet.images import Floats, Pixels
 from cpnet.training import augment
 from cpnet.training.recipes import Recipe
 
-BLANK_SHARE = 0.02
+# Resampling and damage soften a picture. A network that never sees one as it is overcounts sharp crowds.
+UNCHANGED_SHARE = 0.3
+BLANK_SHARE = 0.03
 SPLICED_SHARE, INSET_SHARE = 0.3, 0.4
 AIMED_SHARE, AIMED_BELOW_PX = 0.5, 180
 CACHE_BYTES = 2 * 2**30
@@ -54,28 +56,30 @@ class Samples:
         height, width = recipe.crop_hw
         pixels = np.zeros((height, width, 3), np.uint8)
         target = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
-        for part, (left, top, columns, rows) in enumerate(self._layout(rng)):
-            if recipe.vary_footage and rng.random() < BLANK_SHARE:
+        varied = recipe.vary_footage and rng.random() > UNCHANGED_SHARE
+        for part, (left, top, columns, rows) in enumerate(self._layout(varied, rng)):
+            if varied and rng.random() < BLANK_SHARE:
                 image, points_xy = augment.blank_frame((columns, rows), rng), np.zeros((0, 2), np.float32)
             else:
-                image, points_xy = self._cut(self._decoded(order[(place - part) % len(order)]), (columns, rows), rng)
+                decoded = self._decoded(order[(place - part) % len(order)])
+                image, points_xy = self._cut(decoded, (columns, rows), varied, rng)
             # Targets are drawn before padding, so that no head's mass falls on the padding.
             density = density_map(points_xy, image.width, image.height, recipe.kernel)
             pixels[top:, left:][: image.height, : image.width] = np.asarray(image)
             target[top // STRIDE :, left // STRIDE :][: len(density), : density.shape[1]] = density
         return pixels, target
 
-    def _layout(self, rng: np.random.Generator) -> list[list[int]]:
+    def _layout(self, varied: bool, rng: np.random.Generator) -> list[list[int]]:
         """The left, top, width and height of each scene in a crop, from the back to the front.
 
         Mixing scenes keeps the gates, which see all of a crop, from deciding what is a head, and shows people alone.
         """
         height, width = self.recipe.crop_hw
         shares = [[0.0, 0.0, 1.0, 1.0]]
-        if self.recipe.vary_footage and rng.random() < SPLICED_SHARE:
+        if varied and rng.random() < SPLICED_SHARE:
             seam = rng.uniform(0.3, 0.7)
             shares = [[0, 0, seam, 1], [seam, 0, 1, 1]]
-        elif self.recipe.vary_footage and rng.random() < INSET_SHARE:
+        elif varied and rng.random() < INSET_SHARE:
             size = rng.uniform(0.2, 0.45, 2)
             corner = rng.uniform(0, 1 - size)
             shares.append([*corner, *(corner + size)])
@@ -97,23 +101,24 @@ class Samples:
             self._spare_bytes -= pixels.nbytes
         return decoded
 
-    def _cut(self, decoded: Decoded, limit: tuple[int, int], rng: np.random.Generator) -> tuple[Image.Image, Floats]:
+    def _cut(
+        self, decoded: Decoded, limit: tuple[int, int], varied: bool, rng: np.random.Generator
+    ) -> tuple[Image.Image, Floats]:
         """A random window, no larger than `limit` once scaled, and all of the image's heads in its pixels."""
         pixels, heads_xy, spacing_px, usual = decoded
-        varied = self.recipe.vary_footage
         scale = augment.random_scale(usual, spacing_px, rng) if varied else usual
         full = np.array(pixels.shape[1::-1])
         size = np.clip(np.floor(full * scale), 1, limit).astype(int)
         window = np.clip(np.rint(size / scale), 1, full).astype(int)
         # Overshooting and clipping lets the borders, where the far crowd is, be seen as often as the middle.
-        overshoot = window // 3 if varied else np.zeros(2, int)
+        overshoot = window // 3 if self.recipe.vary_footage else np.zeros(2, int)
         corner = rng.integers(-overshoot, full - window + overshoot + 1)
         if varied and window.prod() < AIMED_BELOW_PX**2 and len(heads_xy) and rng.random() < AIMED_SHARE:
             # Most small windows of a thin crowd hold nobody.
             corner = (rng.choice(heads_xy) - rng.random(2) * window).astype(int)
         (left, top), (columns, rows) = (corner := np.clip(corner, 0, full - window)), window
         image = Image.fromarray(pixels[top : top + rows, left : left + columns])
-        image = image.resize(size.tolist(), Image.Resampling.BICUBIC)
+        image = image.resize(size.tolist(), Image.Resampling.BICUBIC if scale < 1 else Image.Resampling.BILINEAR)
         points_xy = ((heads_xy - corner) * size / window).astype(np.float32)
         if rng.random() < 0.5:
             image = ImageOps.mirror(image)

@@ -123,8 +123,10 @@ def test_training_outlives_a_node_and_registers_one_model(cluster):
     (run,) = cluster.tracker.search_runs([cluster.tracker.get_run(version.run_id).info.experiment_id])
     assert run.info.status == "FINISHED"
     assert {point.step for point in cluster.tracker.get_metric_history(version.run_id, "val_mae")} == {144, 288}
-    assert not cluster.s3.find("cpnet/checkpoints")
-    assert any(name.endswith("model.safetensors") for name in cluster.s3.find("cpnet/mlflow"))
+    # Files only: SeaweedFS removes an emptied folder some time later.
+    stored = [file.url for file in storage.walk("s3://cpnet")]
+    assert [url for url in stored if url.startswith("s3://cpnet/checkpoints")] == []
+    assert any(url.startswith("s3://cpnet/mlflow/") and url.endswith("model.safetensors") for url in stored)
 
 
 def test_a_folder_that_a_node_cannot_see_is_refused_at_once(cluster):
