@@ -30,8 +30,9 @@ class Calibration:
     """How coarsely a model may be computed without changing its counts."""
 
     precision: Literal["int8", "bfloat16", "float32"] = "bfloat16"
-    peaks: dict[str, float] = field(default_factory=dict)
-    """For int8: by convolution, the largest magnitude in its input."""
+    peaks: dict[str, list[float]] = field(default_factory=dict)
+    means: dict[str, list[float]] = field(default_factory=dict)
+    """For int8: by convolution, the largest magnitude that each input channel may have, and its mean."""
     gain: float = 1.0
     """For int8: what undoes the rounding's steady effect on counts."""
 

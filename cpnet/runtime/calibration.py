@@ -1,5 +1,6 @@
 """Finds the lowest precision at which a trained model still counts as it does in float32."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,40 +16,56 @@ from cpnet.network.quantised import heavy_convolutions, quantise
 from cpnet.runtime import choose_backend
 from cpnet.weights import Calibration, Weights
 
-MAX_IMAGES = 16
+MIN_IMAGES = 16
+MAX_IMAGES = {"vgg16": 16, "mobilenetv4": 64}
+HEADROOM = 1.2
 # The last layers' values grow with the crowd, and clipping them would undercount the densest.
-GROWING, HEADROOM = ("mrff", "regression"), 2
+GROWING, GROWING_HEADROOM = ("mrff", "regression"), 2
 FLOAT32 = Calibration("float32")
 MEAN_TOLERANCE, WORST_TOLERANCE, MAE_TOLERANCE = 0.01, 0.03, 0.01
 SMALL_CROWD = 1 / WORST_TOLERANCE
+Inputs = dict[str, list[Tensor]]
+"""By convolution and then by image, two rows: each input channel's largest magnitude, and its mean."""
 
 
 def calibrate(weights: Weights, validation: Sequence[Example], training: Sequence[Example] = ()) -> Calibration:
     """Training images make up the number where few validate."""
-    examples = _spread(validation, MAX_IMAGES)
-    examples += _spread(training, MAX_IMAGES - len(examples))
+    examples = _spread(validation, MAX_IMAGES[weights.architecture.front])
+    examples += _spread(training, max(0, MIN_IMAGES - len(examples)))
     doubles = weights.architecture.doubles
     images = [enlarged(e.seen()[0]) if doubles(e.width, e.height) else e.seen()[0] for e in examples]
-    # Half of the images do not set the peaks, so that clipping can show. Stretched ones stand for brighter days.
+    # Some images do not set the ranges, so that clipping can show. Stretched ones stand for brighter days.
     stretched = [np.asarray(ImageOps.equalize(Image.fromarray(pixels))) for pixels in images[::4]]
-    peaks: dict[str, float] = {}
+    inputs: Inputs = defaultdict(list)
     exact = [0.0] * len(images)
-    exact[::2] = _simulated_counts(weights, images[::2] + stretched, FLOAT32, peaks)[: len(images[::2])]
-    exact[1::2] = _simulated_counts(weights, images[1::2], FLOAT32, {})
-    peaks = {name: peak * (HEADROOM if name.startswith(GROWING) else 1) for name, peak in peaks.items()}
+    exact[::2] = _simulated_counts(weights, images[::2] + stretched, FLOAT32, inputs)[: len(images[::2])]
+    exact[1::2] = _simulated_counts(weights, images[1::2], FLOAT32)
     labelled = [example.count for example in examples]
-    for candidate in [Calibration("int8", peaks)] * bool(peaks) + [Calibration("bfloat16")]:
+    for candidate in [_int8(inputs)] * bool(inputs) + [Calibration("bfloat16")]:
         if has_vnni() and has_bfloat16() and not has_gpu():
             densities = choose_backend(replace(weights, calibration=candidate), False, "cpu", None)(images)
             counts = [float(density.sum(dtype=np.float64)) for density in densities]
         else:
-            counts = _simulated_counts(weights, images, candidate, {})
+            counts = _simulated_counts(weights, images, candidate)
         if candidate.precision == "int8":
             gain = float(np.median(np.add(exact[::2], 1) / np.add(counts[::2], 1)))
             candidate, counts = replace(candidate, gain=gain), [gain * count for count in counts]
         if abs(candidate.gain - 1) < WORST_TOLERANCE and holds_to_exact(counts, exact, labelled):
             return candidate
     return FLOAT32
+
+
+def _int8(inputs: Inputs) -> Calibration:
+    peaks, means = {}, {}
+    for name, seen in inputs.items():
+        own_peaks, own_means = torch.stack(seen, dim=1)
+        peaks[name] = _brief(own_peaks.amax(0) * (GROWING_HEADROOM if name.startswith(GROWING) else HEADROOM))
+        means[name] = _brief(own_means.mean(0))
+    return Calibration("int8", peaks, means)
+
+
+def _brief(values: Tensor) -> list[float]:
+    return [float(f"{value:.3g}") for value in values.tolist()]
 
 
 def holds_to_exact(counts: Sequence[float], exact: Sequence[float], labelled: Sequence[int]) -> bool:
@@ -70,23 +87,25 @@ def _spread(examples: Sequence[Example], number: int) -> list[Example]:
 
 @torch.inference_mode()
 def _simulated_counts(
-    weights: Weights, images: Sequence[np.ndarray], calibration: Calibration, peaks: dict[str, float]
+    weights: Weights, images: Sequence[np.ndarray], calibration: Calibration, inputs: Inputs | None = None
 ) -> list[float]:
-    """Counts with the calibration's rounding done in float32, on any hardware. It fills in `peaks`."""
+    """Counts with the calibration's rounding done in float32, on any hardware. It fills in `inputs`."""
     device = best_device()
     network = weights.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     network.fold_normalisation()
     for name, layer in heavy_convolutions(network).items():
-
-        def note(_: nn.Module, inputs: tuple[Tensor], name: str = name) -> None:
-            peaks[name] = max(peaks.get(name, 1e-6), float(inputs[0].abs().max()))
-
-        layer.register_forward_pre_hook(note)
+        if inputs is not None:
+            layer.register_forward_pre_hook(lambda _, given, seen=inputs[name]: seen.append(_channels(given[0])))
     if calibration.precision == "int8":
-        quantise(network, calibration.peaks)
+        quantise(network, calibration.peaks, calibration.means)
     for layer in network.modules() if calibration.precision != "float32" else ():
         if isinstance(layer, nn.Conv2d):
             layer.weight.copy_(layer.weight.bfloat16())
             layer.register_forward_hook(lambda _, __, output: output.bfloat16().float())
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         return [float(network(torch.tensor(pixels, device=device)[None]).sum()) for pixels in images]
+
+
+def _channels(features: Tensor) -> Tensor:
+    cells = features.permute(0, 2, 3, 1).flatten(0, 2)
+    return torch.stack([cells.abs().amax(0), cells.mean(0)])

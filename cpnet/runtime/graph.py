@@ -22,7 +22,7 @@ def to_onnx(weights: Weights, int8: bool = False, standalone: bool = False) -> b
     network = weights.network()
     network.fold_normalisation()
     if int8:
-        quantise(network, weights.calibration.peaks)
+        quantise(network, weights.calibration.peaks, weights.calibration.means)
     graph = io.BytesIO()
     axes = {"pixels": {0: "batch", 1: "height", 2: "width"}, "density": {0: "batch", 1: "rows", 2: "columns"}}
     # The tracing exporter warns that it is old, but it takes a second where the new one takes many.
