@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,8 +23,13 @@ MIN_SIDE = 32
 class OpenVinoBackend:
     def __init__(self, weights: Weights, threads: int | None = None, streams: int = 1) -> None:
         self._weights, self._threads, self._streams = weights, threads or cores(), streams
-        int8 = weights.calibration.precision == "int8" and has_vnni()
-        self._graph, self._gain = converted(weights, int8), np.float32(weights.calibration.gain if int8 else 1)
+        calibration = weights.calibration
+        self._int8 = calibration.precision == "int8" and has_vnni()
+        self._gain = np.float32(calibration.gain if self._int8 else 1)
+        self._arithmetic = {
+            "INFERENCE_PRECISION_HINT": "bf16" if calibration.precision != "float32" and has_bfloat16() else "f32",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        }
         self._own = threading.local()
         self._lock = threading.Lock()
 
@@ -49,18 +54,24 @@ class OpenVinoBackend:
     @cached_property
     def _model(self) -> openvino.CompiledModel:
         """One compilation takes every image size."""
-        halved = self._weights.calibration.precision != "float32" and has_bfloat16()
-        settings = {
-            "INFERENCE_PRECISION_HINT": "bf16" if halved else "f32",
+        core = openvino.Core()
+        processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        identity = (self._weights.calibration, self._int8, self._arithmetic, processor, openvino.__version__)
+        compiled = converted(self._weights.content + repr(identity).encode(), partial(self._compile, core))
+        layout = {
             "INFERENCE_NUM_THREADS": self._threads,
             "NUM_STREAMS": self._streams,
             # Several workers on one machine would all be pinned to its first cores.
             "ENABLE_CPU_PINNING": False,
             "ENABLE_HYPER_THREADING": True,
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         }
-        core = openvino.Core()
-        return core.compile_model(core.read_model(self._graph), "CPU", settings)
+        return core.import_model(compiled, "CPU", self._arithmetic | layout)
+
+    def _compile(self, core: openvino.Core) -> bytes:
+        from cpnet.runtime.graph import to_onnx
+
+        model = core.read_model(to_onnx(self._weights, self._int8))
+        return bytes(core.compile_model(model, "CPU", self._arithmetic).export_model().getvalue())
 
     @cached_property
     def _for_extreme_sizes(self) -> Backend:

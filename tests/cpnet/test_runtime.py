@@ -108,7 +108,8 @@ def test_calibration_keeps_float32_for_a_model_that_rounding_would_spoil(toy_mod
 def test_the_bundled_calibration_is_used():
     weights = read_weights("cpnet")
     assert weights.calibration.precision == "int8"
-    clipped = Calibration("int8", {name: peak / 50 for name, peak in weights.calibration.peaks.items()})
+    peaks = {name: [peak / 50 for peak in own] for name, own in weights.calibration.peaks.items()}
+    clipped = replace(weights.calibration, peaks=peaks)
     sound, spoilt = (OpenVinoBackend(w)(SCENES[:1])[0] for w in (weights, replace(weights, calibration=clipped)))
     assert not np.allclose(sound, spoilt, rtol=0.1, atol=0)
 
