@@ -16,8 +16,10 @@ from pipelines.count.units import UNIT_FRAMES, Unit
 from pipelines.parallel import Boxed, boxed_dataset, unbox
 
 MIN_PARCEL_FRAMES = 4
-# Enough parcels keep every worker busy to the end; large ones spare Ray's work on each.
-PARCELS_PER_WORKER = 16
+# A core idles for up to 0.1 s between Ray's tasks, so a parcel is some seconds of work.
+MAX_PARCEL_FRAMES = {"vgg16": UNIT_FRAMES, "mobilenetv4": 8 * UNIT_FRAMES}
+# They shrink with what is left, so that all workers finish together.
+PARCELS_PER_WORKER = 4
 
 
 class Inference:
@@ -29,7 +31,9 @@ class Inference:
         self._lock = threading.Lock()
 
     def __call__(self, parcel: Decoded | Sequence[Unit]) -> list[Counted]:
-        return infer(self._job, self.counter, parcel if isinstance(parcel, Decoded) else decode(self._job, parcel))
+        if isinstance(parcel, Decoded):
+            return infer(self._job, self.counter, parcel)
+        return [counted for part in _parcels(parcel, UNIT_FRAMES) for counted in self(decode(self._job, part))]
 
     def counter(self, name: str) -> Counter:
         with self._lock:
@@ -65,10 +69,19 @@ class RayEngine:
             dataset = boxed_dataset(_parcels(units, UNIT_FRAMES)).map(Boxed(partial, decode, self._job))
         else:
             # Each worker decodes for itself: separate stages would compete for the same cores.
-            share = sum(unit.frames for unit in units) // (PARCELS_PER_WORKER * max(1, cluster.cpus))
-            dataset = boxed_dataset(_parcels(units, min(max(share, MIN_PARCEL_FRAMES), UNIT_FRAMES)))
+            largest = min(MAX_PARCEL_FRAMES[weights.architecture.front] for weights in self._weights.values())
+            workers = sum(machine.cpus for machine in cluster.at_most) // cluster.threads_per_task
+            dataset = boxed_dataset(list(_shrinking_parcels(units, largest, workers)))
         for counted in unbox(dataset.map(inference, **cluster.inference_task)):
             yield from counted
+
+
+def _shrinking_parcels(units: Sequence[Unit], largest: int, workers: int) -> Iterator[list[Unit]]:
+    start, frames_left = 0, sum(unit.frames for unit in units)
+    while start < len(units):
+        size = min(max(frames_left // (PARCELS_PER_WORKER * workers), MIN_PARCEL_FRAMES), largest)
+        yield (parcel := _parcels(units[start : start + size], size)[0])
+        start, frames_left = start + len(parcel), frames_left - sum(unit.frames for unit in parcel)
 
 
 def _parcels(units: Sequence[Unit], frames: int) -> list[list[Unit]]:
