@@ -23,7 +23,8 @@ from pipelines.prepared import is_prepared, read_prepared, write_prepared
 from pipelines.progress import progress, say
 from pipelines.sharing import require_shared
 
-SMALL_JOB_IMAGES = 32
+# Fewer images are prepared in this process: on a cluster, and where Ray would first have to start.
+SMALL_JOB_IMAGES, SMALL_LOCAL_JOB_IMAGES = 32, 1024
 MAX_RAW_BYTES = 8 * 2**30
 Outcome = tuple[Example, int] | Dropped
 Mapper = Callable[[Callable[[Entry], Outcome], list[Entry]], Iterable[Outcome]]
@@ -185,4 +186,6 @@ def _convert(root: str, reading: Reading, entry: Entry) -> Outcome:
 
 
 def _map_at_scale(convert: Callable[[Entry], Outcome], entries: list[Entry]) -> Iterator[Outcome]:
-    return (map_on_ray if len(entries) > SMALL_JOB_IMAGES else map_in_threads)(convert, entries)
+    if len(entries) > (SMALL_JOB_IMAGES if ray_address() else SMALL_LOCAL_JOB_IMAGES):
+        return map_on_ray(convert, entries)
+    return map_in_threads(convert, entries)

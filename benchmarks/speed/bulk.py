@@ -47,7 +47,7 @@ def stills(bench: Bench) -> None:
 
 
 def sources(bench: Bench) -> None:
-    """Stills, a tar and 1080p video with the light model, on the default engine; start-up is included."""
+    """Stills, a tar and 1080p video with the light model, on the default engine; start-up is given apart."""
     paths = _linked(bench, "stills", bench.sized(600))
     with tarfile.open(archive := bench.scratch / "stills.tar", "w", dereference=True) as tar:
         tar.add(paths[0].parent, "stills")
@@ -55,13 +55,15 @@ def sources(bench: Bench) -> None:
         s3 = storage.filesystem(bucket)
         s3.pipe({f"{bucket}/stills/{path.name}": path.read_bytes() for path in paths})
         bare, _ = _bare_stills(MODELS[0], paths[: len(paths) // 2])
+        start_up_s = min(_count(MODELS[0], paths[:2], "auto", bench)[0] for _ in range(2))
+        report("start-up and shut-down", f"{start_up_s:.1f} s")
         for name, source in (
             ("stills on disk", paths[0].parent),
             ("a tar", archive),
             ("stills on S3", f"{bucket}/stills"),
         ):
             took_s, counts = _count(MODELS[0], [source], "auto", bench)
-            rate = len(counts) / took_s
+            rate = (len(counts) - 2) / (took_s - start_up_s)
             report(
                 f"{name}, {len(counts)} frames",
                 f"{rate:.1f}/s, {rate / bare:.0%} of the bare loop",
@@ -71,10 +73,11 @@ def sources(bench: Bench) -> None:
             video = _video(bench, codec)
             s3.put_file(str(video), f"{bucket}/{video.name}")
             took_s, counts = _count(MODELS[0], [f"{bucket}/{video.name}", f"--every={EVERY_S}s"], "auto", bench)
+            rate = len(counts) / (took_s - start_up_s)
             through, reference = _decoding_through(video)
             report(
                 f"{codec}, 1080p on S3, {len(counts)} frames",
-                f"{len(counts) / took_s:.1f}/s, {len(counts) / took_s / through:.1f}x a loop that decodes every frame",
+                f"{rate:.1f}/s, {rate / through:.1f}x a loop that decodes every frame",
                 f"against it {difference(counts[: len(reference)], reference)}",
             )
 
@@ -97,7 +100,7 @@ def _count(model: str, arguments: list, engine: str, bench: Bench) -> tuple[floa
 def _bare(model: str) -> Callable[[np.ndarray], float]:
     keep_freed_memory()
     backend = choose_backend(read_weights(model), False, None, None).in_streams(cores())
-    backend([np.zeros((8, 8, 3), np.uint8)])
+    backend([np.zeros((64, 64, 3), np.uint8)])
     return lambda pixels: float(backend([pixels])[0].sum())
 
 

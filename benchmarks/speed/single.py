@@ -4,6 +4,12 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -16,6 +22,8 @@ from cpnet.runtime import choose_backend
 from cpnet.weights import read_weights
 
 ROUNDS = 3
+ZIP_N = "ZIP-N, tuned"
+PEERS = {"CSRNet": peers.csrnet, "DM-Count": peers.dm_count, ZIP_N: peers.zip_n}
 LARGE_PHOTO = (9999, 6666)
 LARGE_SCRIPT = """
 import sys, cpnet
@@ -25,17 +33,31 @@ print(count, next(line.split()[1] for line in open("/proc/self/status") if line.
 
 def api(bench: Bench) -> None:
     """The Python API on Part B's 1024x768 frames, then on Part A's mixed sizes."""
-    keep_freed_memory()  # The peers gain the most from it.
     for letter in "BA":
-        runners = {"CSRNet": (_looped(peers.on_files(peers.csrnet())), 6)}
+        images = {"CSRNet": 6}
         if letter == "B":  # Compiling ZIP-N for each of Part A's sizes would be unfair to it.
-            runners["DM-Count"] = (_looped(peers.on_files(peers.dm_count())), 6)
-            runners["ZIP-N, tuned"] = (_looped(peers.on_files(peers.zip_n(), tuned=True)), 96)
-        for model, images in zip(MODELS, (192, 24), strict=True):
-            counter = cpnet.load(model)
-            runners[f"{model}, one at a time"] = (_looped(lambda path, own=counter: own(path).count), images)
-            runners[f"{model}, map"] = (lambda paths, own=counter: [r.count for r in own.map(paths)], images)
-        _race(bench, letter, runners)
+            images |= {"DM-Count": 6, ZIP_N: 96}
+        for model, number in zip(MODELS, (180, 24), strict=True):
+            images |= {f"{model}, one at a time": number, f"{model}, map": number}
+        with ExitStack() as stack:
+            pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in images}
+            _race(bench, letter, {name: (pools[name], images[name]) for name in images})
+
+
+@cache
+def _runner(name: str) -> Callable[[list[Path]], list[float]]:
+    """Each has a process of its own, set up as its users' would be."""
+    if name == ZIP_N:
+        keep_freed_memory()
+    if name in PEERS:
+        return _looped(peers.on_files(PEERS[name](), tuned=name == ZIP_N))
+    model, way = name.split(", ")
+    counter = cpnet.load(model)
+    return lambda paths: [result.count for result in (counter.map(paths) if way == "map" else map(counter, paths))]
+
+
+def _timed_run(name: str, paths: list[Path]) -> tuple[float, list[float]]:
+    return timed(_runner(name), paths)
 
 
 def _looped(count):
@@ -46,12 +68,12 @@ def _race(bench: Bench, letter: str, runners: dict) -> None:
     """They take turns, which spreads the machine's moods evenly. Rates are per pixel, as sizes may differ."""
     seconds, paths, counts = defaultdict(float), defaultdict(list), defaultdict(list)
     for turn in range(-1, ROUNDS):
-        for name, (run, images) in runners.items():
+        for name, (process, images) in runners.items():
             photos = bench.photos(letter, min(bench.sized(images), 180))
             if turn < 0:
-                run(photos[: 1 + (images > 6)])
+                process.submit(_timed_run, name, photos[: 1 + 3 * (images > 6)]).result()
                 continue
-            took_s, found = timed(run, photos[turn::ROUNDS])
+            took_s, found = process.submit(_timed_run, name, photos[turn::ROUNDS]).result()
             seconds[name] += took_s
             paths[name] += photos[turn::ROUNDS]
             counts[name] += found
@@ -96,11 +118,8 @@ def gpu(bench: Bench) -> None:
     if not has_gpu():
         return report("no GPU")
     frames = [np.asarray(Image.open(path).convert("RGB")) for path in bench.photos("B", 128)]
-    for name, network, batch in (
-        ("CSRNet", peers.csrnet, 1),
-        ("DM-Count", peers.dm_count, 1),
-        ("ZIP-N", peers.zip_n, 16),
-    ):
+    for name, network in PEERS.items():
+        batch = 16 if name == ZIP_N else 1
         run = _looped(peers.on_pixels(network(), tuned=batch > 1))
         run(batches := np.split(np.stack(frames), len(frames) // batch))
         report(name, f"{len(frames) / timed(run, batches)[0]:,.0f}/s")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 from scipy.spatial import KDTree
+from threadpoolctl import ThreadpoolController
 
 from cpnet.architecture import STRIDE
 from cpnet.density import density_map
@@ -24,6 +25,8 @@ AIMED_SHARE, AIMED_BELOW_PX = 0.5, 180
 CACHE_BYTES = 2 * 2**30
 BLOCK_IMAGES, WINDOW_BLOCKS = 32, 24
 Batch = tuple[Pixels, Floats]
+# Once woken, its threads spin for a while, on the cores that train.
+_BLAS = ThreadpoolController().select(user_api="blas")
 
 
 class Decoded(NamedTuple):
@@ -64,7 +67,8 @@ class Samples:
                 decoded = self._decoded(order[(place - part) % len(order)])
                 image, points_xy = self._cut(decoded, (columns, rows), varied, rng)
             # Targets are drawn before padding, so that no head's mass falls on the padding.
-            density = density_map(points_xy, image.width, image.height, recipe.kernel)
+            with _BLAS.limit(limits=1):
+                density = density_map(points_xy, image.width, image.height, recipe.kernel)
             pixels[top:, left:][: image.height, : image.width] = np.asarray(image)
             target[top // STRIDE :, left // STRIDE :][: len(density), : density.shape[1]] = density
         return pixels, target

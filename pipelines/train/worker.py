@@ -85,11 +85,16 @@ class OneMachineConfig(TorchConfig):
 
 class _OneMachineBackend(Backend):
     share_cuda_visible_devices = True
+    _file: Path | None = None
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        meeting = Path(tempfile.gettempdir(), f"cpnet-meeting-{uuid.uuid4().hex}").as_uri()
-        size = len(worker_group)
+        self._file = Path(tempfile.gettempdir(), f"cpnet-meeting-{uuid.uuid4().hex}")
+        meeting, size = self._file.as_uri(), len(worker_group)
         ray.get([worker_group.execute_single_async(rank, _meet, meeting, rank, size) for rank in range(size)])
+
+    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
+        if self._file:
+            self._file.unlink(missing_ok=True)
 
 
 def _meet(meeting: str, rank: int, size: int) -> None:
