@@ -28,10 +28,10 @@ class Architecture:
     """Depthwise convolutions in the MRFF, which a 1x1 first regression layer then mixes."""
     regression_widths: tuple[int, int] = (128, 64)
     doubles_up_to_px: int = 0
-    """A frame whose long side is no more than this is enlarged twofold for the network."""
+    """A frame whose long side is no more than this is enlarged twofold, and up to half of this threefold."""
 
-    def doubles(self, width: int, height: int) -> bool:
-        return max(width, height) <= self.doubles_up_to_px
+    def enlargement(self, width: int, height: int) -> int:
+        return min(3, 1 + self.doubles_up_to_px // max(width, height))
 
     @property
     def widths(self) -> list[int]:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from cpnet import DEFAULT_MODEL
 from cpnet.architecture import STRIDE
-from cpnet.doubling import with_doubling
+from cpnet.enlarging import with_enlarging
 from cpnet.errors import CpnetError, UsageError
 from cpnet.flags import frame_flags
 from cpnet.hardware import cores
@@ -70,7 +70,7 @@ class Counter:
         self.max_side = max_side or weights.max_side
         self.streams = min(threads or cores(), MAX_STREAMS)
         """How many threads keep it busy through `in_streams`."""
-        self._doubles = weights.architecture.doubles
+        self._enlargement = weights.architecture.enlargement
         self._backend = choose_backend(weights, exact, device, threads)
 
     def __call__(self, image: ImageLike, region: Region | None = None) -> Result:
@@ -103,8 +103,8 @@ class Counter:
         pairs = list(zip(pictures, regions, strict=True))
         seen = [region.cut(p.pixels) if region else p.pixels for p, region in pairs]
         # What was shrunk to a low cap is not enlarged again.
-        doubled = [self._doubles(p.width, p.height) and len(p.pixels) == p.height for p in pictures]
-        densities = with_doubling(self._backend, seen, doubled)
+        factors = [self._enlargement(p.width, p.height) if len(p.pixels) == p.height else 1 for p in pictures]
+        densities = with_enlarging(self._backend, seen, factors)
         return [self._result(*pair, density) for pair, density in zip(pairs, densities, strict=True)]
 
     def _result(self, picture: Picture, region: Region | None, density: Floats) -> Result:

@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from cpnet.doubling import enlarged
+from cpnet.enlarging import enlarged
 from cpnet.examples import Example
 from cpnet.hardware import best_device, has_bfloat16, has_gpu, has_vnni
 from cpnet.network.quantised import heavy_convolutions, quantise
@@ -32,8 +32,7 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
     """Training images make up the number where few validate."""
     examples = _spread(validation, MAX_IMAGES[weights.architecture.front])
     examples += _spread(training, max(0, MIN_IMAGES - len(examples)))
-    doubles = weights.architecture.doubles
-    images = [enlarged(e.seen()[0]) if doubles(e.width, e.height) else e.seen()[0] for e in examples]
+    images = [enlarged(e.seen()[0], weights.architecture.enlargement(e.width, e.height)) for e in examples]
     # Some images do not set the ranges, so that clipping can show. Stretched ones stand for brighter days.
     stretched = [np.asarray(ImageOps.equalize(Image.fromarray(pixels))) for pixels in images[::4]]
     inputs: Inputs = defaultdict(list)

@@ -17,7 +17,7 @@ OPSET = 17
 def to_onnx(weights: Weights, int8: bool = False, standalone: bool = False) -> bytes:
     """`pixels`, (batch, height, width, 3) uint8 RGB -> `density`, (batch, rows, columns) people per cell.
 
-    A `standalone` graph doubles small frames itself, as a Counter would.
+    A `standalone` graph enlarges small frames itself, as a Counter would.
     """
     network = weights.network()
     network.fold_normalisation()
@@ -28,7 +28,7 @@ def to_onnx(weights: Weights, int8: bool = False, standalone: bool = False) -> b
     # The tracing exporter warns that it is old, but it takes a second where the new one takes many.
     with without_warnings(), torch.no_grad():
         torch.onnx.export(
-            _Doubling(network) if standalone and weights.architecture.doubles_up_to_px else network,
+            _Enlarging(network) if standalone and weights.architecture.doubles_up_to_px else network,
             (torch.zeros(1, 64, 64, 3, dtype=torch.uint8),),
             graph,  # type: ignore[arg-type]
             dynamo=False,
@@ -40,7 +40,7 @@ def to_onnx(weights: Weights, int8: bool = False, standalone: bool = False) -> b
     return graph.getvalue()
 
 
-class _Doubling(nn.Module):
+class _Enlarging(nn.Module):
     def __init__(self, network: CPNet) -> None:
         super().__init__()
         self.network = network.eval()
@@ -55,14 +55,18 @@ class _Doubling(nn.Module):
 
 
 def _enlarge(pixels: Tensor, limit: int) -> Tensor:
-    planes = pixels.permute(0, 3, 1, 2).float()
-    if max(pixels.shape[1], pixels.shape[2]) <= limit:
+    planes, side = pixels.permute(0, 3, 1, 2).float(), max(pixels.shape[1], pixels.shape[2])
+    if 2 * side <= limit:
+        planes = F.interpolate(planes, scale_factor=3.0, mode="bilinear", align_corners=False)
+    elif side <= limit:
         planes = F.interpolate(planes, scale_factor=2.0, mode="bilinear", align_corners=False)
     return planes.permute(0, 2, 3, 1)
 
 
 def _pool(density: Tensor, pixels: Tensor, limit: int) -> Tensor:
-    planes = density.unsqueeze(1)
-    if max(pixels.shape[1], pixels.shape[2]) <= limit:
+    planes, side = density.unsqueeze(1), max(pixels.shape[1], pixels.shape[2])
+    if 2 * side <= limit:
+        planes = 9 * F.avg_pool2d(F.pad(planes, (0, 2, 0, 2)), 3, 3)
+    elif side <= limit:
         planes = 4 * F.avg_pool2d(F.pad(planes, (0, 1, 0, 1)), 2, 2)
     return planes.flatten(1, 2)

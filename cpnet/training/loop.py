@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from cpnet.doubling import with_doubling
+from cpnet.enlarging import with_enlarging
 from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import Example
 from cpnet.hardware import best_device, reduced_precision
@@ -105,8 +105,8 @@ class Trainer:
 
     @torch.inference_mode()
     def predict(self, example: Example) -> Floats:
-        doubled = self.recipe.architecture.doubles(example.width, example.height)
-        (density,) = with_doubling(self._densities, [example.seen()[0]], [doubled])
+        factor = self.recipe.architecture.enlargement(example.width, example.height)
+        (density,) = with_enlarging(self._densities, [example.seen()[0]], [factor])
         return example.region.paste(density, example.width, example.height) if example.region else density
 
     def _densities(self, images: Sequence[Pixels]) -> list[Floats]:

@@ -98,7 +98,7 @@ class Samples:
         example = self.examples[index]
         pixels, heads_xy = example.seen()
         spacing_px = np.median(KDTree(heads_xy).query(heads_xy, [2])[0]) if len(heads_xy) else math.inf
-        scale = 2 if self.recipe.architecture.doubles(example.width, example.height) else 1
+        scale = self.recipe.architecture.enlargement(example.width, example.height)
         decoded = Decoded(pixels, heads_xy, max(float(spacing_px), 1.0), scale)
         if pixels.nbytes <= self._spare_bytes:
             self._cache[index] = decoded

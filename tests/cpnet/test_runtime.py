@@ -139,13 +139,13 @@ def test_export_writes_onnx_that_another_runtime_runs_at_any_size(run, toy_model
         np.testing.assert_allclose(densities, [exact(image).density for image in batch], rtol=2e-3, atol=1e-6)
 
 
-def test_a_small_frame_is_counted_at_twice_its_size_on_its_own_grid_and_so_is_it_in_onnx(run, tmp_path):
+def test_a_small_frame_is_enlarged_but_counted_on_its_own_grid_and_so_is_it_in_onnx(run, tmp_path):
     weights, out = read_weights("cpnet-lite"), tmp_path / "lite.onnx"
     exact, network = cpnet.Counter(weights, exact=True), TorchBackend(weights, exact=True)
     assert run("export", "cpnet-lite", "--out", out).status == 0
-    small, wide = SCENES[1], np.tile(SCENES[1], (1, 5, 1))
-    doubled = np.array(Image.fromarray(small).resize((350, 246), Image.Resampling.BILINEAR))
-    for frame, seen, cells in ((small, doubled, (31, 44)), (wide, wide, (31, 219))):
+    for width, factor, cells in ((175, 3, (31, 44)), (360, 3, (31, 90)), (361, 2, (31, 91)), (721, 1, (31, 181))):
+        frame = np.ascontiguousarray(np.tile(SCENES[1], (1, 5, 1))[:, :width])
+        seen = np.array(Image.fromarray(frame).resize((width * factor, 123 * factor), Image.Resampling.BILINEAR))
         result, ((exported,),) = exact(frame), InferenceSession(out).run(["density"], {"pixels": frame[None]})
         assert result.density.shape == exported.shape == cells
         assert result.count == pytest.approx(network([seen])[0].sum(), rel=1e-5)
