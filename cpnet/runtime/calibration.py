@@ -18,9 +18,8 @@ from cpnet.weights import Calibration, Weights
 
 MIN_IMAGES = 16
 MAX_IMAGES = {"vgg16": 16, "mobilenetv4": 64}
-HEADROOM = 1.2
 # The last layers' values grow with the crowd, and clipping them would undercount the densest.
-GROWING, GROWING_HEADROOM = ("mrff", "regression"), 2
+GROWING, HEADROOM = ("mrff", "regression"), 2
 FLOAT32 = Calibration("float32")
 MEAN_TOLERANCE, WORST_TOLERANCE, MAE_TOLERANCE = 0.01, 0.03, 0.01
 SMALL_CROWD = 1 / WORST_TOLERANCE
@@ -58,7 +57,7 @@ def _int8(inputs: Inputs) -> Calibration:
     peaks, means = {}, {}
     for name, seen in inputs.items():
         own_peaks, own_means = torch.stack(seen, dim=1)
-        peaks[name] = _brief(own_peaks.amax(0) * (GROWING_HEADROOM if name.startswith(GROWING) else HEADROOM))
+        peaks[name] = _brief(own_peaks.amax(0) * (HEADROOM if name.startswith(GROWING) else 1))
         means[name] = _brief(own_means.mean(0))
     return Calibration("int8", peaks, means)
 

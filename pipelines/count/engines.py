@@ -71,12 +71,12 @@ class RayEngine:
             # Each worker decodes for itself: separate stages would compete for the same cores.
             largest = min(MAX_PARCEL_FRAMES[weights.architecture.front] for weights in self._weights.values())
             workers = sum(machine.cpus for machine in cluster.at_most) // cluster.threads_per_task
-            dataset = boxed_dataset(list(_shrinking_parcels(units, largest, workers)))
+            dataset = boxed_dataset(list(shrinking_parcels(units, largest, workers)))
         for counted in unbox(dataset.map(inference, **cluster.inference_task)):
             yield from counted
 
 
-def _shrinking_parcels(units: Sequence[Unit], largest: int, workers: int) -> Iterator[list[Unit]]:
+def shrinking_parcels(units: Sequence[Unit], largest: int, workers: int) -> Iterator[list[Unit]]:
     start, frames_left = 0, sum(unit.frames for unit in units)
     while start < len(units):
         size = min(max(frames_left // (PARCELS_PER_WORKER * workers), MIN_PARCEL_FRAMES), largest)

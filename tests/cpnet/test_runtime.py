@@ -12,6 +12,7 @@ from PIL import Image, ImageSequence
 
 import cpnet
 from cpnet.hardware import has_vnni
+from cpnet.network.quantised import quantise
 from cpnet.runtime.calibration import calibrate, holds_to_exact
 from cpnet.runtime.openvino import OpenVinoBackend
 from cpnet.runtime.pytorch import TorchBackend
@@ -102,6 +103,24 @@ def test_calibration_keeps_float32_for_a_model_that_rounding_would_spoil(toy_mod
     tensors["output.bias"] -= 3000
     brittle = parse_weights(encode_weights(tensors, toy.architecture, 2048, {"steps": 1}), "brittle")
     assert calibrate(brittle, toy_splits[1]).precision == "float32"
+
+
+def test_int8_does_not_mind_channels_of_very_different_sizes():
+    network, pixels = read_weights("cpnet").network(), torch.tensor(SCENES[-1])[None]
+    network.fold_normalisation()
+    network.requires_grad_(False)
+    # The same function, as a ReLU passes positive factors through.
+    factors = 8.0 ** torch.linspace(-1, 1, 64)
+    network.front[0].weight *= factors[:, None, None, None]
+    network.front[0].bias *= factors
+    network.front[2].weight /= factors[:, None, None]
+    calibration, exact = read_weights("cpnet").calibration, network.extract(pixels)
+    peaks, means = (
+        own | {"front.2": (torch.tensor(own["front.2"]) * factors).tolist()}
+        for own in (calibration.peaks, calibration.means)
+    )
+    quantise(network, peaks, means)
+    assert 0 < (network.extract(pixels) - exact).norm() < 0.05 * exact.norm()
 
 
 @pytest.mark.skipif(not has_vnni(), reason="the processor has no VNNI")

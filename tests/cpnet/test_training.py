@@ -75,6 +75,13 @@ def test_an_epoch_shows_each_image_once_whatever_the_sets_size(toy_splits):
     assert sorted(round(samples[900 + n][1].sum()) for n in range(900)) == sorted(n % 7 for n in range(900))
 
 
+def test_varied_footage_leaves_some_pictures_exactly_as_they_are_counted(toy_splits):
+    example = toy_splits[0][0]
+    samples = Samples([example], replace(SHORT, crop_hw=(example.height, example.width)))
+    plain = [example.pixels().tobytes(), example.pixels()[:, ::-1].tobytes()]
+    assert 40 < sum(samples[n][0].tobytes() in plain for n in range(200)) < 80
+
+
 def test_the_learning_rate_follows_the_batch_unless_it_is_given():
     assert adjusted(GENERAL, {"batch_size": 4 * GENERAL.batch_size}).learning_rate == 2 * GENERAL.learning_rate
     assert adjusted(GENERAL, {"batch_size": 64, "learning_rate": 0.1}).learning_rate == 0.1
