@@ -3,7 +3,8 @@
 import os
 import threading
 from collections.abc import Sequence
-from functools import cached_property, partial
+from copy import copy
+from functools import cached_property
 
 import numpy as np
 
@@ -21,8 +22,8 @@ MIN_SIDE = 32
 
 
 class OpenVinoBackend:
-    def __init__(self, weights: Weights, threads: int | None = None, streams: int = 1) -> None:
-        self._weights, self._threads, self._streams = weights, threads or cores(), streams
+    def __init__(self, weights: Weights, threads: int | None = None) -> None:
+        self._weights, self._threads, self._streams = weights, threads or cores(), 1
         calibration = weights.calibration
         self._int8 = calibration.precision == "int8" and has_vnni()
         self._gain = np.float32(calibration.gain if self._int8 else 1)
@@ -30,11 +31,18 @@ class OpenVinoBackend:
             "INFERENCE_PRECISION_HINT": "bf16" if calibration.precision != "float32" and has_bfloat16() else "f32",
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         }
+        self._core = core = openvino.Core()
+        processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        identity = (calibration, self._int8, self._arithmetic, processor, openvino.__version__)
+        self._compiled = converted(weights.content + repr(identity).encode(), self._compile)
+        self._model: openvino.CompiledModel | None = None
         self._own = threading.local()
         self._lock = threading.Lock()
 
     def in_streams(self, streams: int) -> Backend:
-        return OpenVinoBackend(self._weights, self._threads, streams)
+        shared = copy(self)
+        shared._streams, shared._model, shared._own = streams, None, threading.local()
+        return shared
 
     def __call__(self, images: Sequence[Pixels]) -> list[Floats]:
         return [self._density(pixels) for pixels in images]
@@ -44,6 +52,7 @@ class OpenVinoBackend:
             return self._for_extreme_sizes([pixels])[0]
         if not hasattr(self._own, "request"):
             with self._lock:
+                self._model = self._model or self._imported()
                 self._own.request = self._model.create_infer_request()
         request = self._own.request
         batch = np.require(pixels[None], requirements=["C", "W"])  # The request does not keep it alive.
@@ -51,13 +60,7 @@ class OpenVinoBackend:
         request.infer()
         return np.asarray(self._gain * request.get_output_tensor().data[0])
 
-    @cached_property
-    def _model(self) -> openvino.CompiledModel:
-        """One compilation takes every image size."""
-        core = openvino.Core()
-        processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-        identity = (self._weights.calibration, self._int8, self._arithmetic, processor, openvino.__version__)
-        compiled = converted(self._weights.content + repr(identity).encode(), partial(self._compile, core))
+    def _imported(self) -> openvino.CompiledModel:
         layout = {
             "INFERENCE_NUM_THREADS": self._threads,
             "NUM_STREAMS": self._streams,
@@ -65,13 +68,14 @@ class OpenVinoBackend:
             "ENABLE_CPU_PINNING": False,
             "ENABLE_HYPER_THREADING": True,
         }
-        return core.import_model(compiled, "CPU", self._arithmetic | layout)
+        return self._core.import_model(self._compiled, "CPU", self._arithmetic | layout)
 
-    def _compile(self, core: openvino.Core) -> bytes:
+    def _compile(self) -> bytes:
+        """One compilation takes every image size."""
         from cpnet.runtime.graph import to_onnx
 
-        model = core.read_model(to_onnx(self._weights, self._int8))
-        return bytes(core.compile_model(model, "CPU", self._arithmetic).export_model().getvalue())
+        model = self._core.read_model(to_onnx(self._weights, self._int8))
+        return bytes(self._core.compile_model(model, "CPU", self._arithmetic).export_model().getvalue())
 
     @cached_property
     def _for_extreme_sizes(self) -> Backend:
