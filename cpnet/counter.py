@@ -26,6 +26,10 @@ from cpnet.weights import Weights, read_weights
 MAX_STREAMS = 8
 
 
+def stream_count(threads: int | None = None) -> int:
+    return min(threads or cores(), MAX_STREAMS)
+
+
 @dataclass(frozen=True)
 class Result:
     count: float
@@ -68,7 +72,7 @@ class Counter:
             raise UsageError(f"max_side must be a positive number of pixels, not {max_side}")
         self.name = weights.name
         self.max_side = max_side or weights.max_side
-        self.streams = min(threads or cores(), MAX_STREAMS)
+        self.streams = stream_count(threads)
         """How many threads keep it busy through `in_streams`."""
         self._enlargement = weights.architecture.enlargement
         self._backend = choose_backend(weights, exact, device, threads)

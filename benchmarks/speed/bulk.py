@@ -20,6 +20,7 @@ from cpnet.runtime import choose_backend
 from cpnet.threads import map_in_threads
 from cpnet.weights import read_weights
 from pipelines import storage
+from pipelines.count.engines import most_local_frames
 from pipelines.services import SEAWEEDFS_PORTS, free_ports, seaweedfs_command
 
 FPS, KEY_FRAME_S, CLIP_S = 15, 2, 8
@@ -27,23 +28,26 @@ VIDEO_S, EVERY_S = 1200, 7
 
 
 def stills(bench: Bench) -> None:
-    """Part B's test images, over and over, on Ray."""
-    for model, frames in zip(MODELS, map(bench.sized, (5000, 320)), strict=True):
+    """Part B's test images, over and over, on the default engine and on Ray."""
+    for model, frames in zip(MODELS, map(bench.sized, (5000, 200)), strict=True):
         paths = _linked(bench, f"stills-{model}", frames)
-        _count(model, paths[:4], "ray", bench)  # Converts the model, and creates MLflow's database.
-        start_up_s, _ = _count(model, paths[:4], "ray", bench)
         sample = paths[: frames // 10 + 2]
+        _count(model, paths[:4], "auto", bench)  # Converts the model, and creates MLflow's database.
         before, reference = _bare_stills(model, sample)
-        took_s, counts = _count(model, [paths[0].parent], "ray", bench)
-        bare = (before + _bare_stills(model, sample)[0]) / 2
-        rate = (frames - 4) / (took_s - start_up_s)
-        report(
-            f"{model}, {frames} frames",
-            f"{rate:.1f}/s, {rate / bare:.0%} of the bare loop's {bare:.1f}",
-            f"start-up and shut-down {start_up_s:.1f} s",
-            f"MAE {mae(paths, counts):.1f}",
-            f"against the bare loop {difference(counts[: len(sample)], reference)}",
-        )
+        on_ray_anyway = frames > most_local_frames(read_weights(model))
+        for engine in ("ray",) if on_ray_anyway else ("local", "ray"):
+            start_up_s, _ = _count(model, paths[:4], engine, bench)
+            took_s, counts = _count(model, [paths[0].parent], engine, bench)
+            after, _ = _bare_stills(model, sample)
+            bare, before = (before + after) / 2, after
+            rate = (frames - 4) / (took_s - start_up_s)
+            report(
+                f"{model}, {frames} frames, {engine}",
+                f"{rate:.1f}/s, {rate / bare:.0%} of the bare loop's {bare:.1f}",
+                f"start-up and shut-down {start_up_s:.1f} s",
+                f"MAE {mae(paths, counts):.1f}",
+                f"against the bare loop {difference(counts[: len(sample)], reference)}",
+            )
 
 
 def sources(bench: Bench) -> None:

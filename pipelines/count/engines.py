@@ -1,11 +1,12 @@
 """Runs the stages over units, in this process or on Ray Data. Either way results come in the units' order."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from cpnet.counter import MAX_STREAMS, Counter
-from cpnet.hardware import cores, keep_freed_memory
+from cpnet.counter import Counter, stream_count
+from cpnet.hardware import cores, has_gpu, keep_freed_memory
 from cpnet.threads import map_in_threads
 from cpnet.weights import Weights
 from pipelines.cluster import describe_cluster
@@ -13,6 +14,7 @@ from pipelines.count.job import Job
 from pipelines.count.split import packed
 from pipelines.count.stages import Counted, Decoded, decode, infer
 from pipelines.count.units import UNIT_FRAMES, Unit
+from pipelines.environment import ray_address
 from pipelines.parallel import Boxed, boxed_dataset, unbox
 
 MIN_PARCEL_FRAMES = 4
@@ -20,6 +22,19 @@ MIN_PARCEL_FRAMES = 4
 MAX_PARCEL_FRAMES = {"vgg16": UNIT_FRAMES, "mobilenetv4": 8 * UNIT_FRAMES}
 # They shrink with what is left, so that all workers finish together.
 PARCELS_PER_WORKER = 4
+SMALL_JOB_FRAMES = 64
+SMALL_JOB_FRAMES_IF_RAY_MUST_START = {"vgg16": 256, "mobilenetv4": 2048}
+# Threads fill so few cores, and Ray's own processes would only take from them.
+SMALL_MACHINE_CORES = 4
+
+
+def most_local_frames(weights: Weights) -> float:
+    """The largest job that is done sooner in this process than on Ray."""
+    if ray_address():
+        return SMALL_JOB_FRAMES
+    if cores() <= SMALL_MACHINE_CORES and not has_gpu():
+        return math.inf
+    return SMALL_JOB_FRAMES_IF_RAY_MUST_START[weights.architecture.front]
 
 
 class Inference:
@@ -48,7 +63,7 @@ class LocalEngine:
         self._job, self._weights = job, weights
 
     def run(self, units: Sequence[Unit]) -> Iterator[Counted]:
-        parcels, streams = _parcels(units, MIN_PARCEL_FRAMES), min(cores(), MAX_STREAMS)
+        parcels, streams = _parcels(units, MIN_PARCEL_FRAMES), stream_count()
         if len(parcels) >= 2 * streams:
             results = map_in_threads(Inference(self._job, self._weights, shared=True), parcels, streams)
         else:

@@ -14,7 +14,7 @@ from cpnet.weights import Weights
 from pipelines import storage
 from pipelines.cluster import ray_cluster
 from pipelines.count.commit import Committer
-from pipelines.count.engines import LocalEngine, RayEngine
+from pipelines.count.engines import LocalEngine, RayEngine, most_local_frames
 from pipelines.count.job import Job
 from pipelines.count.plan import Pending, Plan, plan
 from pipelines.count.split import split
@@ -29,9 +29,6 @@ from pipelines.table import CountsTable, Row
 
 # Work is taken on in waves, so that memory does not grow with the archive.
 WAVE_FILES = 20_000
-# Fewer frames are counted in this process: on a cluster, and by front end where Ray would first have to start.
-SMALL_JOB_FRAMES = 64
-SMALL_LOCAL_JOB_FRAMES = {"vgg16": 256, "mobilenetv4": 2048}
 SMALL_JOB_FILES = 256
 MAX_SPLIT_THREADS = 16
 STORAGE_CHECK_S = 10.0
@@ -40,7 +37,7 @@ STORAGE_CHECK_S = 10.0
 @dataclass(frozen=True)
 class Execution:
     engine: str = "auto"
-    """`local`, `ray`, or `auto`: Ray unless the job is small."""
+    """`local`, `ray`, or `auto`: Ray unless the job or the machine is small."""
     commit_every_s: float = 30.0
 
 
@@ -55,8 +52,7 @@ def count(
         committer = Committer(job, table, summary, execution.commit_every_s, show)
         tally = _Tally(summary, planned.files, stack.enter_context(progress("Counting", shown=bool(job.out))))
         engine: LocalEngine | RayEngine = LocalEngine(job, weights)
-        front = weights[job.model.name].architecture.front
-        small = SMALL_JOB_FRAMES if ray_address() else SMALL_LOCAL_JOB_FRAMES[front]
+        small = most_local_frames(weights[job.model.name])
         try:
             for units in waves(job, planned, summary):
                 large = sum(unit.frames for unit in units) > small and execution.engine == "auto"
