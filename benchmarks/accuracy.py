@@ -28,13 +28,15 @@ GPU_BATCH_SIZE = 32
 def run(options: argparse.Namespace, fold: int | None) -> list:
     data = load_labelled(options.data)
     training, validation, test = (select_split(data.examples, split, fold) for split in ("train", "val", "test"))
+    if not (test := [example for example in test if not example.is_undivided]):
+        raise SystemExit("the data has no test split to score; use cpnet train and cpnet evaluate")
     recipe = find_recipe(options.recipe, {example.dataset for example in training})
     initial, on_gpu = options.init and read_weights(options.init), best_device().type == "cuda"
     overrides = {"epochs": ENDLESS_EPOCHS} if options.minutes else {}
     if on_gpu and recipe.vary_footage:  # The paper's recipes keep their batch.
         overrides |= {"batch_size": GPU_BATCH_SIZE, "train_front": True}
     overrides |= json.loads(options.set)
-    recipe = adjusted(recipe, overrides, initial.architecture if initial else None)
+    recipe = adjusted(recipe, overrides, initial.architecture if initial else None, data.max_side)
     network = initial.network() if initial else fresh_network(recipe)
     loaders = cores() - 1 if on_gpu else 0
     trainer = Trainer(network, recipe, training, validation, minutes=options.minutes, loader_processes=loaders)

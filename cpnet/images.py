@@ -3,7 +3,6 @@
 import io
 import math
 import os
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +14,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from cpnet.errors import UnreadableError, UsageError, describe
 from cpnet.files import read_bytes
+from cpnet.jpeg import verify_jpeg
 from cpnet.threads import without_warnings
 from cpnet.times import plausible
 
@@ -30,8 +30,6 @@ SUFFIXES = (
 )
 MAX_PIXELS = 170_000_000
 DEFAULT_MAX_SIDE = 2048
-# Many cameras leave a few spare bytes in a JPEG. More than this means that the decoder lost its place.
-JPEG_PADDING_BYTES = 64
 UPRIGHTING = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -115,22 +113,11 @@ def _decode(data: bytes, max_side: int) -> Picture:
         if as_stored and image.mode in ("RGB", "L"):
             with suppress(ValueError):  # Any warning at all is weighed below.
                 return Picture(simplejpeg.decode_jpeg(data, "RGB", strict=True), *size, taken=_taken(exif))
-        _verify_jpeg(data)
+        verify_jpeg(data, cmyk=image.mode == "CMYK")
         image.draft(None, capped_size(*image.size, max_side))
     elif image.format == "PNG":
         Image.open(io.BytesIO(data)).verify()
     return _fit(image, max_side, size)
-
-
-def _verify_jpeg(data: bytes) -> None:
-    """Pillow paints over damage that libjpeg merely warns of, and the people in that part would go missing."""
-    try:
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
-    except ValueError as error:
-        spare = re.search(r"(\d+) extraneous bytes before marker (\w+)", str(error))
-        harmless = spare and (spare[2] != "0xd9" or int(spare[1]) <= JPEG_PADDING_BYTES)
-        if not harmless and re.search("Corrupt JPEG|Premature end", str(error)):
-            raise UnreadableError(f"damaged or truncated picture: {describe(error)}") from None
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:

@@ -57,6 +57,11 @@ class Cluster:
         return -(-min(machine.cpus for machine in self.at_most) // MAX_STREAMS)
 
     @property
+    def inference_device(self) -> str | None:
+        """A task that asked for no GPU still sees those of a node that joins later."""
+        return None if self.gpus else "cpu"
+
+    @property
     def inference_task(self) -> dict[str, Any]:
         """What a task that runs a model asks for: a GPU if any is up. Ray would end its process after each call."""
         return {"num_gpus": 1, "num_cpus": 0, "max_calls": 0} if self.gpus else {"num_cpus": self.threads_per_task}

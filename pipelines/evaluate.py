@@ -91,12 +91,12 @@ def _scores(weights: Weights, examples: Sequence[Example], exact: bool) -> Itera
         return
     with ray_cluster() as cluster:
         require_shared(stored_files(examples))
-        scorer = Boxed(_scorer, weights, exact, cluster.threads_per_task)
+        scorer = Boxed(_scorer, weights, exact, cluster.threads_per_task, cluster.inference_device)
         yield from unbox(boxed_dataset(examples, ITEMS_PER_TASK).map(scorer, **cluster.inference_task))
 
 
-def _scorer(weights: Weights, exact: bool, threads: int) -> Callable[[Example], Score]:
-    return partial(_score, Counter(weights, exact=exact, threads=threads))
+def _scorer(weights: Weights, exact: bool, threads: int, device: str | None) -> Callable[[Example], Score]:
+    return partial(_score, Counter(weights, exact=exact, device=device, threads=threads))
 
 
 def _score(counter: Counter, example: Example) -> Score:

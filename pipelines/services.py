@@ -88,6 +88,7 @@ class _Services:
         if not kept.exists():
             tokens = {name: secrets.token_hex(24) for name in ("s3", "postgres", "ray")}
             kept.write_text(json.dumps([dict(zip(PORTS, free_ports(len(PORTS)), strict=True)), tokens]))
+        (folder / ".gitignore").write_text("*\n")  # Keeps the keys out of Git, and out of a job's --working-dir.
         self._ports, self._secrets = json.loads(kept.read_text())
         self._settings = {
             "AWS_ENDPOINT_URL": f"http://{HOST}:{self._ports['s3.port']}",

@@ -25,8 +25,7 @@ def require_shared(reads: Iterable[str | None] = (), writes: Iterable[str | None
         for given in (reads, writes)
     )
     for folder in folders:
-        if JOB_COPY in folder:
-            raise UsageError(f"{folder} is in the job's copy of --working-dir, which Ray deletes; {remedy}")
+        require_lasting(folder, remedy)
     sources = [source for source in sources if JOB_COPY not in source]  # Ray brings those to every node.
     if not sources + folders:
         return
@@ -40,6 +39,11 @@ def require_shared(reads: Iterable[str | None] = (), writes: Iterable[str | None
             witnesses[folder] = stack.enter_context(tempfile.NamedTemporaryFile(dir=existing, prefix=".cpnet-")).name
         if len(cluster.addresses) > 1:
             _compare(witnesses, cluster.addresses, remedy)
+
+
+def require_lasting(output: str | None, remedy: str = REMEDY) -> None:
+    if output and JOB_COPY in (path := storage.canonical(output)):
+        raise UsageError(f"{path} is in the job's copy of --working-dir, which Ray deletes; {remedy}")
 
 
 def _compare(witnesses: dict[str, str], addresses: dict[str, str], remedy: str) -> None:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from safetensors.numpy import load
@@ -5,6 +7,7 @@ from safetensors.numpy import load
 import cpnet
 from cpnet.architecture import LITE, Architecture
 from cpnet.examples import select_split
+from cpnet.runtime.calibration import calibrate
 from cpnet.weights import read_weights
 from pipelines.prepare import load_labelled
 from tests.support.data import real_data
@@ -45,6 +48,16 @@ def test_real_crowds_are_counted_well_and_the_default_path_holds_to_exact(shangh
     default, exact = (np.array([c(e.image).count for e in examples]) for c in counters)
     assert np.abs(default / exact - 1).mean() < 0.01
     assert np.abs(default / [example.count for example in examples] - 1).mean() < 0.2
+
+
+def test_a_model_calibrated_on_a_quiet_camera_holds_to_exact_on_a_crowded_day(shanghaitech):
+    weights = read_weights("cpnet-lite")
+    ranked = sorted(select_split(shanghaitech, "val"), key=lambda example: example.count)
+    quiet, crowded = [ranked[0]] * 4, ranked[-10]
+    exact = cpnet.Counter(weights, exact=True)(crowded.image).count
+    assert calibrate(weights, quiet).precision != "int8"
+    adapted = replace(weights, calibration=calibrate(weights, quiet, initial=weights.calibration))
+    assert cpnet.Counter(adapted)(crowded.image).count == pytest.approx(exact, rel=0.03)
 
 
 def test_a_landscape_is_no_crowd_to_the_default_model():

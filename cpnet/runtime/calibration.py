@@ -20,6 +20,7 @@ MIN_IMAGES = 16
 MAX_IMAGES = {"vgg16": 16, "mobilenetv4": 64}
 # The last layers' values grow with the crowd, and clipping them would undercount the densest.
 GROWING, HEADROOM = ("mrff", "regression"), 2
+DENSE_CROWD = 500
 FLOAT32 = Calibration("float32")
 MEAN_TOLERANCE, WORST_TOLERANCE, MAE_TOLERANCE = 0.01, 0.03, 0.01
 SMALL_CROWD = 1 / WORST_TOLERANCE
@@ -27,8 +28,10 @@ Inputs = dict[str, list[Tensor]]
 """By convolution and then by image, two rows: each input channel's largest magnitude, and its mean."""
 
 
-def calibrate(weights: Weights, validation: Sequence[Example], training: Sequence[Example] = ()) -> Calibration:
-    """Training images make up the number where few validate."""
+def calibrate(
+    weights: Weights, validation: Sequence[Example], training: Sequence[Example] = (), initial: Calibration = FLOAT32
+) -> Calibration:
+    """Training images make up the number where few validate. `initial` is that of the model it started from."""
     examples = _spread(validation, MAX_IMAGES[weights.architecture.front])
     examples += _spread(training, max(0, MIN_IMAGES - len(examples)))
     images = [enlarged(e.seen()[0], weights.architecture.enlargement(e.width, e.height)) for e in examples]
@@ -39,7 +42,9 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
     exact[::2] = _simulated_counts(weights, images[::2] + stretched, FLOAT32, inputs)[: len(images[::2])]
     exact[1::2] = _simulated_counts(weights, images[1::2], FLOAT32)
     labelled = [example.count for example in examples]
-    for candidate in [_int8(inputs)] * bool(inputs) + [Calibration("bfloat16")]:
+    # Ranges from quiet days alone would clip on the crowded one, and no image here could show it.
+    knows_crowds = initial.peaks or max(labelled[::2]) >= DENSE_CROWD
+    for candidate in [_int8(inputs, initial)] * bool(inputs and knows_crowds) + [Calibration("bfloat16")]:
         if has_vnni() and has_bfloat16() and not has_gpu():
             densities = choose_backend(replace(weights, calibration=candidate), False, "cpu", None)(images)
             counts = [float(density.sum(dtype=np.float64)) for density in densities]
@@ -53,11 +58,12 @@ def calibrate(weights: Weights, validation: Sequence[Example], training: Sequenc
     return FLOAT32
 
 
-def _int8(inputs: Inputs) -> Calibration:
+def _int8(inputs: Inputs, initial: Calibration) -> Calibration:
     peaks, means = {}, {}
     for name, seen in inputs.items():
         own_peaks, own_means = torch.stack(seen, dim=1)
-        peaks[name] = _brief(own_peaks.amax(0) * (HEADROOM if name.startswith(GROWING) else 1))
+        widest = own_peaks.amax(0) * (HEADROOM if name.startswith(GROWING) else 1)
+        peaks[name] = _brief(widest.maximum(widest.new_tensor(initial.peaks.get(name, 0))))
         means[name] = _brief(own_means.mean(0))
     return Calibration("int8", peaks, means)
 

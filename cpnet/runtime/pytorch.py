@@ -17,6 +17,8 @@ from cpnet.weights import Weights
 GPU_BATCH_PIXELS = 16 * 1024 * 768
 RECORD_AFTER_BATCHES = 4
 MAX_RECORDINGS = 4
+# One for all models: cuDNN's flags are the process's, and only one CUDA graph may be recorded at a time.
+_LOCK = threading.Lock()
 
 
 class TorchBackend:
@@ -30,7 +32,6 @@ class TorchBackend:
             self._network.fold_normalisation()
             self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._network.to(self._device)
-        self._lock = threading.Lock()
         self._batches_seen: Counter[torch.Size] = Counter()
         self._recordings: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
 
@@ -40,7 +41,7 @@ class TorchBackend:
     @torch.inference_mode()
     def __call__(self, images: Sequence[Pixels]) -> list[Floats]:
         densities: dict[int, Tensor] = {}
-        with self._lock:
+        with _LOCK:
             for indices in self._batches(images):
                 batch = [images[index] for index in indices]
                 on_gpu = self._device.type == "cuda"
@@ -91,7 +92,8 @@ class TorchBackend:
         """A CUDA graph, which replays the network's hundreds of small kernels as one launch."""
         self._forward(slot)  # A thread's first call sets up cuBLAS and cuDNN, which cannot be recorded.
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        # The default stream for this belongs to whichever GPU recorded first.
+        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
             density = self._forward(slot)
 
         def replay(pixels: Tensor) -> Tensor:

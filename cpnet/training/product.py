@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cpnet.architecture import Architecture
 from cpnet.examples import Example
-from cpnet.runtime.calibration import calibrate
+from cpnet.runtime.calibration import FLOAT32, calibrate
 from cpnet.weights import Weights, encode_weights, parse_weights
 
 
@@ -23,5 +23,6 @@ def weights_file(
     training, validation = splits
     seen = {example.digest for example in (*training, *validation)} | (initial.seen_images if initial else set())
     described = (tensors, architecture, max_side, history | {"seen_images": sorted(seen)})
-    calibration = calibrate(parse_weights(encode_weights(*described), "the trained model"), validation, training)
+    trained = parse_weights(encode_weights(*described), "the trained model")
+    calibration = calibrate(trained, validation, training, initial.calibration if initial else FLOAT32)
     return encode_weights(*described, calibration)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from cpnet.architecture import ABLATIONS, LITE, Architecture
 from cpnet.density import Kernel
 from cpnet.errors import UsageError
+from cpnet.images import DEFAULT_MAX_SIDE
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,17 @@ def find_recipe(name: str, datasets: Collection[str] = ()) -> Recipe:
     return recipes[name]
 
 
-def adjusted(recipe: Recipe, overrides: Mapping[str, Any], initial: Architecture | None = None) -> Recipe:
-    """With a user's changes, and fitted to the model that it starts from."""
+def adjusted(
+    recipe: Recipe, overrides: Mapping[str, Any], initial: Architecture | None = None, max_side: int = DEFAULT_MAX_SIDE
+) -> Recipe:
+    """With a user's changes, and fitted to the model that it starts from and to the data's size cap."""
     if initial:
         own = FOR_MOBILENET if initial.front == LITE.front and not recipe.train_front else {}
         # Statistics learnt from a whole data set are better than those of a few new frames.
         recipe = replace(recipe, **own, architecture=initial, normalisation_steps=0)
+    if recipe.architecture.doubles_up_to_px >= max_side:
+        # Counting does not enlarge what it shrank to the cap, so training must not.
+        recipe = replace(recipe, architecture=replace(recipe.architecture, doubles_up_to_px=max_side - 1))
     if "batch_size" in overrides:
         # The square root keeps the noise of a step's update the same under Adam and Muon.
         growth = math.sqrt(overrides["batch_size"] / recipe.batch_size)

@@ -74,7 +74,7 @@ def count(
     from pipelines.count.record import record
     from pipelines.count.summary import Summary
     from pipelines.progress import say
-    from pipelines.sharing import require_shared
+    from pipelines.sharing import require_lasting, require_shared
     from pipelines.table import keep_cameras_copy
 
     if out == "" or (out is None and (context.obj == NIGHTLY or keep_density or keep_peaks)):
@@ -92,6 +92,8 @@ def count(
         lines = list(ahead.lines(cameras.display_timezone))
         print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(lines))
         return
+    for output in (out, heatmaps):
+        require_lasting(output)
     if context.obj == NIGHTLY:
         require_shared(writes=[out])
     summary, started_s = Summary(), time.time()

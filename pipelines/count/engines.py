@@ -38,10 +38,18 @@ def most_local_frames(weights: Weights) -> float:
 
 
 class Inference:
-    def __init__(self, job: Job, weights: dict[str, Weights], threads: int | None = None, shared: bool = False) -> None:
+    def __init__(
+        self,
+        job: Job,
+        weights: dict[str, Weights],
+        threads: int | None = None,
+        device: str | None = None,
+        shared: bool = False,
+    ) -> None:
         """`shared`: several threads call it at once."""
         keep_freed_memory()
-        self._job, self._weights, self._threads, self._shared = job, weights, threads, shared
+        self._job, self._weights, self._shared = job, weights, shared
+        self._load = partial(Counter, exact=job.exact, device=device, threads=threads)
         self._counters: dict[str, Counter] = {}
         self._lock = threading.Lock()
 
@@ -53,7 +61,7 @@ class Inference:
     def counter(self, name: str) -> Counter:
         with self._lock:
             if name not in self._counters:
-                counter = Counter(self._weights[name], exact=self._job.exact, threads=self._threads)
+                counter = self._load(self._weights[name])
                 self._counters[name] = counter.in_streams if self._shared else counter
             return self._counters[name]
 
@@ -79,7 +87,7 @@ class RayEngine:
 
     def run(self, units: Sequence[Unit]) -> Iterator[Counted]:
         cluster = describe_cluster()
-        inference = Boxed(Inference, self._job, self._weights, cluster.threads_per_task)
+        inference = Boxed(Inference, self._job, self._weights, cluster.threads_per_task, cluster.inference_device)
         if cluster.gpus:
             dataset = boxed_dataset(_parcels(units, UNIT_FRAMES)).map(Boxed(partial, decode, self._job))
         else:

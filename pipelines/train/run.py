@@ -89,7 +89,7 @@ def _train(request: Request) -> Trained:
     data = load_labelled(request.data, request.cameras)
     training, validation = (select_split(data.examples, split, request.fold) for split in ("train", "val"))
     recipe = find_recipe(request.recipe, {example.dataset for example in training})
-    recipe = adjusted(recipe, request.overrides, initial.architecture if initial else None)
+    recipe = adjusted(recipe, request.overrides, initial.architecture if initial else None, data.max_side)
     held_out = len(validation)
     if not held_out and len(training) > 1:
         say("All frames are of one clip or camera-day, so none can validate: the last checkpoint is kept.")

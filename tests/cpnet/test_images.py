@@ -91,11 +91,33 @@ def test_a_damaged_picture_is_refused(damage):
         load_picture(DAMAGED[damage])
 
 
-@pytest.mark.parametrize(
-    "content", [JPEG + b"appended by a phone" * 99, JPEG[:-2] + bytes(20) + JPEG[-2:]], ids=["trailer", "padding"]
-)
-def test_a_cameras_harmless_extras_are_accepted(content):
+RESTARTING = saved(SCENE, "JPEG", quality=95, restart_marker_rows=1)
+QUIRKS = {
+    "trailer": JPEG + b"appended by a phone" * 99,
+    "padding": JPEG[:-2] + bytes(20) + JPEG[-2:],
+    "padding in the header": JPEG.replace(b"\xff\xdb", bytes(100) + b"\xff\xdb", 1),
+    "padding before a restart": RESTARTING.replace(b"\xff\xd0", bytes(20) + b"\xff\xd0", 1),
+    "an unknown JFIF version": JPEG.replace(b"JFIF\0\x01", b"JFIF\0\x03", 1),
+    "zeros in the scan's header": JPEG.replace(b"\x11\x00\x3f\x00", b"\x11\x00\x00\x00", 1),
+}
+
+
+@pytest.mark.parametrize("quirk", QUIRKS)
+def test_a_cameras_harmless_quirk_is_accepted_and_hides_no_damage(quirk):
+    content = QUIRKS[quirk]
+    assert content not in (JPEG, RESTARTING)
     assert np.array_equal(load_picture(content).pixels, load_picture(JPEG).pixels)
+    for rest in (b"", bytes(50_000), content[HALF + HALF // 2 : -2]):
+        with pytest.raises(UnreadableError, match="damaged"):
+            load_picture(content[:HALF] + rest + b"\xff\xd9")
+
+
+@pytest.mark.parametrize(("mode", "progressive"), [("CMYK", False), ("RGB", True), ("L", True)])
+def test_damage_is_found_in_every_kind_of_jpeg(mode, progressive):
+    content = saved(SCENE.convert(mode), "JPEG", progressive=progressive)
+    assert load_picture(content, max_side=50).width == SCENE.width
+    with pytest.raises(UnreadableError, match="damaged"):
+        load_picture(content[: len(content) * 2 // 3] + b"\xff\xd9")
 
 
 @given(st.integers(1, 60_000), st.integers(1, 60_000))

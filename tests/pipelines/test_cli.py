@@ -84,3 +84,10 @@ def test_small_jobs_do_not_wait_for_large_libraries(arguments, unwanted, tmp_pat
     words = arguments.format(photo=write_photo(tmp_path / "a.jpg"), model=toy_model, out=tmp_path / "out").split()
     printed = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True)
     assert not set(unwanted) & set(printed.stdout.splitlines()[-1].split())
+
+
+def test_results_are_not_written_where_ray_will_delete_them(run, tmp_path):
+    out = tmp_path / "runtime_resources/working_dir_files/package/results"
+    refused = run("count", tmp_path, "--out", out)
+    assert refused.status == 2
+    assert "which Ray deletes" in refused.err
