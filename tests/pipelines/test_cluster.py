@@ -174,6 +174,11 @@ def test_the_nightly_count_outlives_a_node_with_each_key_once(cluster, run):
     assert len(cluster.nodes_of_last_job("tasks", "Map(")) == 2
 
 
+def test_the_services_keys_stay_out_of_git(cluster):
+    subprocess.run(["git", "init", "--quiet", cluster.root], check=True)
+    assert not subprocess.check_output(["git", "status", "--short", "services"], cwd=cluster.root)
+
+
 def test_the_services_stay_on_loopback_and_stop_together(cluster):
     members = family(cluster.process)
     pids = {member.pid for member in members}
