@@ -5,9 +5,10 @@ import pytest
 from safetensors.numpy import load
 
 import cpnet
-from cpnet.architecture import LITE, Architecture
+from cpnet.architecture import LITE
 from cpnet.examples import select_split
 from cpnet.runtime.calibration import calibrate
+from cpnet.training.recipes import GENERAL
 from cpnet.weights import read_weights
 from pipelines.prepare import load_labelled
 from tests.support.data import real_data
@@ -20,7 +21,7 @@ def model(request):
 
 def test_it_is_its_network_in_half_precision(model):
     weights = read_weights(model)
-    assert weights.architecture == {"cpnet": Architecture(), "cpnet-lite": LITE}[model]
+    assert weights.architecture == {"cpnet": GENERAL.architecture, "cpnet-lite": LITE}[model]
     assert {tensor.dtype for tensor in load(weights.content).values() if tensor.ndim} == {np.dtype(np.float16)}
 
 

@@ -78,7 +78,9 @@ class Trainer:
         self.precision = reduced_precision(self.device) if recipe.mixed_precision else None
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not recipe.train_front:
-            network.front.requires_grad_(False)
+            *frozen, _weight, _bias = network.front.parameters()
+            for parameter in frozen:
+                parameter.requires_grad_(False)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         self.state = TrainingState(network, Optimisers(network, recipe), scaler)
         if resume_from:

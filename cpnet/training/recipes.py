@@ -18,6 +18,7 @@ class Recipe:
     architecture: Architecture = field(default_factory=Architecture)
     imagenet_front: bool = True
     train_front: bool = True
+    """Otherwise only its last convolution is trained, which takes no gradient through the others."""
     crop_hw: tuple[int, int] = (256, 256)
     vary_footage: bool = False
     """Beyond crops and flips: other scales, colours, blur, compression, and blank frames."""

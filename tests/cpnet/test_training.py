@@ -125,3 +125,11 @@ def test_the_loop_and_the_counter_need_no_orchestration():
     script = "import sys, cpnet.training.loop, cpnet.counter, cpnet.training.product; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"ray", "mlflow", "pipelines", "av", "openvino"} & set(loaded)
+
+
+def test_of_a_frozen_front_end_only_the_last_convolution_moves(toy_splits):
+    trainer = trainer_for(replace(SHORT, epochs=1, train_front=False), toy_splits)
+    front = trainer.state.network.front
+    before = {name: tensor.clone() for name, tensor in front.state_dict().items()}
+    list(trainer.run())
+    assert {name for name, now in front.state_dict().items() if not now.equal(before[name])} == {"14.weight", "14.bias"}
