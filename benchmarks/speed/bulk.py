@@ -20,7 +20,6 @@ from cpnet.runtime import choose_backend
 from cpnet.threads import map_in_threads
 from cpnet.weights import read_weights
 from pipelines import storage
-from pipelines.count.engines import most_local_frames
 from pipelines.services import SEAWEEDFS_PORTS, free_ports, seaweedfs_command
 
 FPS, KEY_FRAME_S, CLIP_S = 15, 2, 8
@@ -28,14 +27,13 @@ VIDEO_S, EVERY_S = 1200, 7
 
 
 def stills(bench: Bench) -> None:
-    """Part B's test images, over and over, on the default engine and on Ray."""
+    """Part B's test images, over and over, on each engine."""
     for model, frames in zip(MODELS, map(bench.sized, (5000, 200)), strict=True):
         paths = _linked(bench, f"stills-{model}", frames)
         sample = paths[: frames // 10 + 2]
         _count(model, paths[:4], "auto", bench)  # Converts the model, and creates MLflow's database.
         before, reference = _bare_stills(model, sample)
-        on_ray_anyway = frames > most_local_frames(read_weights(model))
-        for engine in ("ray",) if on_ray_anyway else ("local", "ray"):
+        for engine in ("local", "ray"):
             start_up_s, _ = _count(model, paths[:4], engine, bench)
             took_s, counts = _count(model, [paths[0].parent], engine, bench)
             after, _ = _bare_stills(model, sample)
