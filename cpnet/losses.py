@@ -10,6 +10,7 @@ SSIM_WEIGHT = 0.001
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
 POISSON_BLOCKS = (1, 4, 16, 64)
 CROWDING_CELLS, CROWDED_HEADS = 16, 2.0
+TWIN_BLOCKS, TWIN_WEIGHT, TWIN_FLOOR_HEADS = (16, 64), 1.0, 0.05
 
 
 def ssim(first: Tensor, second: Tensor) -> Tensor:
@@ -52,6 +53,21 @@ def poisson(predicted: Tensor, target: Tensor) -> Tensor:
         weight = F.avg_pool2d(weights, cells, ceil_mode=True)[:, 0] if cells <= CROWDING_CELLS else 1
         total = total + (deviance * weight).sum()
     return total * DENSITY_SCALE / predicted.numel() / len(POISSON_BLOCKS)
+
+
+def twin_disagreement(predicted: Tensor) -> Tensor:
+    """How far the counts in blocks of a batch's first half are from those of their mirrored twins in its second.
+
+    Labels are too noisy to show a drift of a few per cent; a twin shows it at once. Only the ratio of two counts
+    has a gradient, as their difference would be made smaller by undercounting both.
+    """
+    crops, twins = predicted.chunk(2)
+    maps = torch.stack([crops, twins.flip(-1)], dim=1)
+    total = predicted.new_zeros(())
+    for cells in TWIN_BLOCKS:
+        counts = F.avg_pool2d(maps, cells, ceil_mode=True, divisor_override=1) + TWIN_FLOOR_HEADS
+        total = total + (counts.detach().mean(dim=1) * counts.log().diff(dim=1)[:, 0] ** 2).sum() / 2
+    return total * TWIN_WEIGHT * DENSITY_SCALE / predicted.numel()
 
 
 LOSSES = {"euclidean-ssim": euclidean_ssim, "poisson": poisson}

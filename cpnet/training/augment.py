@@ -3,10 +3,13 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageChops
+from PIL import Image, ImageChops, ImageOps
 
 # People label only the heads that they can see. Erasing heads but not their labels teaches overcounting.
 MIN_SPACING_PX = 10.0
+# Down to these, people can still be told apart: once a coarse frame is enlarged, and by their bodies in a thin crowd.
+COARSE_SPACING_PX, THIN_SPACING_PX = 7.0, 4.5
+FARTHEST_SCALE, DISTANT_SCALE = 1 / 8, 1 / 4
 SHRUNK_SHARE, ENLARGED_SHARE = 0.2, 0.25
 
 
@@ -20,28 +23,49 @@ def random_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> f
     return float(usual * low * (high / low) ** rng.random())
 
 
+def distant_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> float:
+    """One at which a thin crowd's people are a few pixels tall. A dense crowd is distant as it is."""
+    smallest = max(FARTHEST_SCALE, THIN_SPACING_PX / spacing_px)
+    if smallest > DISTANT_SCALE:
+        return min(usual, MIN_SPACING_PX / spacing_px)
+    return float(smallest * (DISTANT_SCALE / smallest) ** rng.random() ** 2)
+
+
 def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> Image.Image:
+    size = image.size
     if rng.random() < 0.1:
         image = _with_pale_darks(image, rng)
-    if rng.random() < 0.6:
-        image = _retoned(image, rng)
-    if rng.random() < 0.15:
-        image = image.convert("L").convert("RGB")
-    if rng.random() < 0.2 and (factor := rng.uniform(1.2, 2.5)) < spacing_px / MIN_SPACING_PX:
-        coarse = np.ceil(np.array(image.size) / factor).astype(int).tolist()
-        image = image.resize(coarse, Image.Resampling.BILINEAR).resize(image.size, Image.Resampling.BILINEAR)
-    if rng.random() < 0.07:
+    image = _recoloured(image, 0.6, rng)
+    # A coarse camera adds its noise and compression first, and counting then enlarges them too.
+    if rng.random() < 0.25 and (factor := rng.uniform(1.2, 3)) < spacing_px / COARSE_SPACING_PX:
+        image = image.resize(np.ceil(np.array(size) / factor).astype(int).tolist(), Image.Resampling.BICUBIC)
+    if rng.random() < 0.08:
         image = _with_noise(image, rng.uniform(2, 10), rng)
     if rng.random() < 0.25:
-        compressed = io.BytesIO()
-        image.save(compressed, "JPEG", quality=int(rng.integers(15, 80)))
-        image = Image.open(compressed)
-    return image
+        image = _compressed(image, rng.integers(15, 80))
+    return image.resize(size, Image.Resampling.BILINEAR)
+
+
+def twin(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Mirrored, and changed in other ways that must not change its count."""
+    image = _recoloured(ImageOps.mirror(image), 0.2, rng)
+    return _compressed(image, rng.integers(25, 75)) if rng.random() < 0.5 else image
+
+
+def _compressed(image: Image.Image, quality: np.integer) -> Image.Image:
+    image.save(file := io.BytesIO(), "JPEG", quality=int(quality))
+    return Image.open(file)
+
+
+def _recoloured(image: Image.Image, retoned_share: float, rng: np.random.Generator) -> Image.Image:
+    if rng.random() < retoned_share:
+        image = _retoned(image, rng)
+    return image.convert("L").convert("RGB") if rng.random() < 0.15 else image
 
 
 def _retoned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Another exposure, gamma, haze and white balance; now and then, dusk."""
-    exposure = rng.uniform(0.25, 0.6) if rng.random() < 0.08 else rng.uniform(0.75, 1.3)
+    exposure = rng.uniform(0.2, 0.6) if rng.random() < 0.15 else rng.uniform(0.75, 1.3)
     gains = exposure * rng.uniform(0.88, 1.12, (3, 1))
     black = rng.uniform(-0.05, 0.15) * exposure
     curves = black + (gains - black) * np.linspace(0, 1, 256) ** (2 ** rng.uniform(-0.5, 0.5))

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_convert
 
 from cpnet.enlarging import with_enlarging
 from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import Example
 from cpnet.hardware import best_device, reduced_precision
 from cpnet.images import Floats, Pixels
-from cpnet.losses import LOSSES
+from cpnet.losses import LOSSES, twin_disagreement
 from cpnet.metrics import Score, score, summarise
 from cpnet.network import CPNet
 from cpnet.training.optimisers import Optimisers
@@ -134,8 +134,13 @@ class Trainer:
 
     def _load(self, shares: Iterator[list[int]]) -> Iterable[Any]:
         samples: Any = Samples(self.training, self.recipe, CACHE_BYTES // max(1, self.loader_processes))
-        pinned = self.device.type == "cuda"
-        return DataLoader(samples, batch_sampler=shares, num_workers=self.loader_processes, pin_memory=pinned)
+        return DataLoader(
+            samples,
+            batch_sampler=shares,
+            collate_fn=default_convert,
+            num_workers=self.loader_processes,
+            pin_memory=self.device.type == "cuda",
+        )
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.precision, enabled=self.precision is not None)
@@ -151,8 +156,11 @@ class Trainer:
         with self._autocast():
             predicted = self.model(pixels.to(self.device, non_blocking=True))
         loss = LOSSES[self.recipe.loss](predicted, target.to(self.device, non_blocking=True))
+        crops = len(pixels)
+        if self.recipe.twins:
+            loss, crops = loss + twin_disagreement(predicted), crops // 2
         # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
-        loss = loss * (len(pixels) * self.workers / self.recipe.batch_size)
+        loss = loss * (crops * self.workers / self.recipe.batch_size)
         network.zero_grad()
         torch.autograd.backward(scaler.scale(loss))
         self.state.optimisers.step(learning_rate, scaler)

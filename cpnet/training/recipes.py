@@ -22,6 +22,8 @@ class Recipe:
     crop_hw: tuple[int, int] = (256, 256)
     vary_footage: bool = False
     """Beyond crops and flips: other scales, colours, blur, compression, and blank frames."""
+    twins: bool = False
+    """Each crop is shown a second time, mirrored and degraded, and the two counts are drawn together."""
     kernel: Kernel = field(default_factory=Kernel)
     loss: Literal["euclidean-ssim", "poisson"] = "euclidean-ssim"
     batch_size: int = 4
@@ -75,7 +77,8 @@ TINY = replace(
     learning_rate=5e-3,
 )
 FINE_TUNE = replace(GENERAL, epochs=150, learning_rate=2e-4, validate_every=50)
-RECIPES = {"general": GENERAL, "lite": LIGHT, "fine-tune": FINE_TUNE, "paper": PAPER, "tiny": TINY}
+STEADY = replace(GENERAL, twins=True, batch_size=4, learning_rate=2e-4, epochs=40, validate_every=10)
+RECIPES = {"general": GENERAL, "lite": LIGHT, "steady": STEADY, "fine-tune": FINE_TUNE, "paper": PAPER, "tiny": TINY}
 
 PAPER_BY_DATASET = {
     "shanghaitech-b": replace(PAPER, crop_hw=(512, 512), kernel=Kernel(adaptive=False)),

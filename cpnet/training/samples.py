@@ -20,6 +20,7 @@ from cpnet.training.recipes import Recipe
 # Resampling and damage soften a picture. A network that never sees one as it is overcounts sharp crowds.
 UNCHANGED_SHARE = 0.3
 BLANK_SHARE = 0.03
+DISTANT_SHARE, DISTANT_TILE_HW = 0.13, (96, 128)
 SPLICED_SHARE, INSET_SHARE = 0.3, 0.4
 AIMED_SHARE, AIMED_BELOW_PX = 0.5, 180
 CACHE_BYTES = 2 * 2**30
@@ -48,8 +49,18 @@ class Samples:
         self._spare_bytes = cache_bytes
 
     def batch(self, indices: Sequence[int]) -> Batch:
-        pixels, targets = zip(*(self[index] for index in indices), strict=True)
+        """These crops and then, if the recipe asks for them, their twins."""
+        crops = [self[index] for index in indices]
+        if self.recipe.twins:
+            crops += [self._twin(index, *crop) for index, crop in zip(indices, crops, strict=True)]
+        pixels, targets = zip(*crops, strict=True)
         return np.stack(pixels), np.stack(targets)
+
+    __getitems__ = batch  # What torch's DataLoader calls.
+
+    def _twin(self, index: int, pixels: Pixels, target: Floats) -> tuple[Pixels, Floats]:
+        rng = np.random.default_rng([self.recipe.seed, 2, index])
+        return np.asarray(augment.twin(Image.fromarray(pixels), rng)), target[:, ::-1]
 
     def __getitem__(self, index: int) -> tuple[Pixels, Floats]:
         recipe = self.recipe
@@ -60,12 +71,13 @@ class Samples:
         pixels = np.zeros((height, width, 3), np.uint8)
         target = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
         varied = recipe.vary_footage and rng.random() > UNCHANGED_SHARE
-        for part, (left, top, columns, rows) in enumerate(self._layout(varied, rng)):
+        distant = varied and rng.random() < DISTANT_SHARE
+        for part, (left, top, columns, rows) in enumerate(self._layout(varied, distant, rng)):
             if varied and rng.random() < BLANK_SHARE:
                 image, points_xy = augment.blank_frame((columns, rows), rng), np.zeros((0, 2), np.float32)
             else:
                 decoded = self._decoded(order[(place - part) % len(order)])
-                image, points_xy = self._cut(decoded, (columns, rows), varied, rng)
+                image, points_xy = self._cut(decoded, (columns, rows), varied, distant, rng)
             # Targets are drawn before padding, so that no head's mass falls on the padding.
             with _BLAS.limit(limits=1):
                 density = density_map(points_xy, image.width, image.height, recipe.kernel)
@@ -73,14 +85,18 @@ class Samples:
             target[top // STRIDE :, left // STRIDE :][: len(density), : density.shape[1]] = density
         return pixels, target
 
-    def _layout(self, varied: bool, rng: np.random.Generator) -> list[list[int]]:
+    def _layout(self, varied: bool, distant: bool, rng: np.random.Generator) -> list[list[int]]:
         """The left, top, width and height of each scene in a crop, from the back to the front.
 
         Mixing scenes keeps the gates, which see all of a crop, from deciding what is a head, and shows people alone.
         """
         height, width = self.recipe.crop_hw
         shares = [[0.0, 0.0, 1.0, 1.0]]
-        if varied and rng.random() < SPLICED_SHARE:
+        if distant:
+            # Shrunk so far, one picture would not fill the crop.
+            rows, columns = np.ceil(np.divide(self.recipe.crop_hw, DISTANT_TILE_HW)).astype(int)
+            shares = [[x / columns, y / rows, (x + 1) / columns, (y + 1) / rows] for y, x in np.ndindex(rows, columns)]
+        elif varied and rng.random() < SPLICED_SHARE:
             seam = rng.uniform(0.3, 0.7)
             shares = [[0, 0, seam, 1], [seam, 0, 1, 1]]
         elif varied and rng.random() < INSET_SHARE:
@@ -106,11 +122,12 @@ class Samples:
         return decoded
 
     def _cut(
-        self, decoded: Decoded, limit: tuple[int, int], varied: bool, rng: np.random.Generator
+        self, decoded: Decoded, limit: tuple[int, int], varied: bool, distant: bool, rng: np.random.Generator
     ) -> tuple[Image.Image, Floats]:
         """A random window, no larger than `limit` once scaled, and all of the image's heads in its pixels."""
         pixels, heads_xy, spacing_px, usual = decoded
-        scale = augment.random_scale(usual, spacing_px, rng) if varied else usual
+        choose_scale = augment.distant_scale if distant else augment.random_scale
+        scale = choose_scale(usual, spacing_px, rng) if varied else usual
         full = np.array(pixels.shape[1::-1])
         size = np.clip(np.floor(full * scale), 1, limit).astype(int)
         window = np.clip(np.rint(size / scale), 1, full).astype(int)

@@ -73,7 +73,7 @@ def train(
     data: Data,
     recipe: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="general, lite, fine-tune (with --init), paper, an ablation or tiny."),
+        typer.Option(metavar="NAME", help="general, lite, paper, an ablation, tiny; with --init, fine-tune or steady."),
     ] = None,
     init: Annotated[str | None, typer.Option(metavar="REF", help=f"The model to start from. {REFERENCES}")] = None,
     minutes: Minutes = None,

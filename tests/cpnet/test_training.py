@@ -3,12 +3,14 @@ import sys
 from dataclasses import replace
 from itertools import count, islice
 
+import numpy as np
 import pytest
 import torch
 
 from cpnet.architecture import ABLATIONS, LITE
 from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import select_split
+from cpnet.training import augment
 from cpnet.training.loop import Trainer, fresh_network
 from cpnet.training.recipes import GENERAL, PAPER, TINY, adjusted, find_recipe
 from cpnet.training.samples import Samples
@@ -80,6 +82,36 @@ def test_varied_footage_leaves_some_pictures_exactly_as_they_are_counted(toy_spl
     samples = Samples([example], replace(SHORT, crop_hw=(example.height, example.width)))
     plain = [example.pixels().tobytes(), example.pixels()[:, ::-1].tobytes()]
     assert 40 < sum(samples[n][0].tobytes() in plain for n in range(200)) < 80
+
+
+def test_a_twin_is_its_crop_mirrored_whatever_batch_it_is_in(toy_splits):
+    samples = Samples(toy_splits[0], replace(TINY, twins=True))
+    pixels, targets = samples.batch(range(40))
+    np.testing.assert_array_equal(targets[40:], targets[:40, :, ::-1])
+    np.testing.assert_array_equal(samples.batch([7])[0], pixels[[7, 47]])
+    pairs = zip(pixels[:40, :, ::-1].mean(axis=3), pixels[40:].mean(axis=3), strict=True)
+    likeness = [np.corrcoef(crop.ravel(), twin.ravel())[0, 1] for crop, twin in pairs]
+    assert min(likeness) > 0.9
+    assert 5 < sum(own > 0.99999 for own in likeness) < 35
+
+
+def test_the_twins_of_workers_shares_add_up_to_the_whole_batch(toy_splits):
+    recipe = replace(TINY, twins=True, normalisation_steps=0, mixed_precision=False, batch_size=5)
+    samples = Samples(toy_splits[0], recipe)
+
+    def first_loss(**options):
+        return next(trainer_for(recipe, toy_splits, **options).run()).loss
+
+    shares = [first_loss(feed=lambda _, own=own: [samples.batch(own)]) for own in ([0, 2, 4], [1, 3])]
+    assert sum(shares) == pytest.approx(first_loss(), rel=1e-4)
+
+
+@pytest.mark.parametrize("spacing_px", [3, 12, 25, 80, np.inf])
+def test_distant_views_shrink_a_crowd_only_as_far_as_its_people_stay_apart(spacing_px):
+    rng = np.random.default_rng(0)
+    scales = np.array([augment.distant_scale(1, spacing_px, rng) for _ in range(100)])
+    assert (scales * spacing_px).min() >= min(spacing_px, augment.THIN_SPACING_PX)
+    assert (scales.max() <= 1 / 4) == (spacing_px > 18)
 
 
 def test_the_learning_rate_follows_the_batch_unless_it_is_given():
