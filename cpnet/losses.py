@@ -10,7 +10,9 @@ SSIM_WEIGHT = 0.001
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
 POISSON_BLOCKS = (1, 4, 16, 64)
 CROWDING_CELLS, CROWDED_HEADS = 16, 2.0
-TWIN_BLOCKS, TWIN_WEIGHT, TWIN_FLOOR_HEADS = (16, 64), 1.0, 0.05
+TWIN_BLOCKS, TWIN_WEIGHT, TWIN_FLOOR_HEADS = (16, 64), 2.0, 0.05
+# Past this logarithm of a ratio the loss is linear, or one hallucinated crowd would outweigh a hundred batches.
+TWIN_GROSS_GAP = 0.2
 
 
 def ssim(first: Tensor, second: Tensor) -> Tensor:
@@ -66,7 +68,8 @@ def twin_disagreement(predicted: Tensor) -> Tensor:
     total = predicted.new_zeros(())
     for cells in TWIN_BLOCKS:
         counts = F.avg_pool2d(maps, cells, ceil_mode=True, divisor_override=1) + TWIN_FLOOR_HEADS
-        total = total + (counts.detach().mean(dim=1) * counts.log().diff(dim=1)[:, 0] ** 2).sum() / 2
+        gaps = F.huber_loss(*counts.log().unbind(dim=1), reduction="none", delta=TWIN_GROSS_GAP)
+        total = total + (counts.detach().mean(dim=1) * gaps).sum()
     return total * TWIN_WEIGHT * DENSITY_SCALE / predicted.numel()
 
 

@@ -3,7 +3,10 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageChops, ImageOps
+from PIL import Image, ImageChops, ImageFilter, ImageOps
+
+from cpnet.density import inside
+from cpnet.images import Floats
 
 # People label only the heads that they can see. Erasing heads but not their labels teaches overcounting.
 MIN_SPACING_PX = 10.0
@@ -31,6 +34,22 @@ def distant_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> 
     return float(smallest * (DISTANT_SCALE / smallest) ** rng.random() ** 2)
 
 
+def random_stretch(rng: np.random.Generator) -> Floats:
+    """Factors for x and y: pixels are not always square, and a high camera foreshortens people."""
+    stretch = 2 ** rng.uniform(-0.33, 0.33) if rng.random() < 0.3 else 1
+    return np.array([stretch, 1 / stretch], np.float32)
+
+
+def tilt(image: Image.Image, points_xy: Floats, rng: np.random.Generator) -> tuple[Image.Image, Floats]:
+    """Now and then, turned about its middle, as at the sides of a wide lens. The corners become black."""
+    if rng.random() > 0.15:
+        return image, points_xy
+    angle, middle = rng.uniform(-0.4, 0.4), np.divide(image.size, 2)
+    shown = points_xy[inside(points_xy, *image.size)]
+    turned = (shown - middle) @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]] + middle
+    return image.rotate(np.degrees(angle), Image.Resampling.BICUBIC), turned.astype(np.float32)
+
+
 def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> Image.Image:
     size = image.size
     if rng.random() < 0.1:
@@ -39,6 +58,8 @@ def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> 
     # A coarse camera adds its noise and compression first, and counting then enlarges them too.
     if rng.random() < 0.25 and (factor := rng.uniform(1.2, 3)) < spacing_px / COARSE_SPACING_PX:
         image = image.resize(np.ceil(np.array(size) / factor).astype(int).tolist(), Image.Resampling.BICUBIC)
+    if rng.random() < 0.12:
+        image = image.filter(ImageFilter.UnsharpMask(rng.uniform(0.8, 2), int(rng.integers(50, 200)), 0))
     if rng.random() < 0.08:
         image = _with_noise(image, rng.uniform(2, 10), rng)
     if rng.random() < 0.25:
@@ -65,7 +86,7 @@ def _recoloured(image: Image.Image, retoned_share: float, rng: np.random.Generat
 
 def _retoned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Another exposure, gamma, haze and white balance; now and then, dusk."""
-    exposure = rng.uniform(0.2, 0.6) if rng.random() < 0.15 else rng.uniform(0.75, 1.3)
+    exposure = rng.uniform(0.25, 0.6) if rng.random() < 0.12 else rng.uniform(0.75, 1.3)
     gains = exposure * rng.uniform(0.88, 1.12, (3, 1))
     black = rng.uniform(-0.05, 0.15) * exposure
     curves = black + (gains - black) * np.linspace(0, 1, 256) ** (2 ** rng.uniform(-0.5, 0.5))

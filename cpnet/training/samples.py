@@ -129,8 +129,9 @@ class Samples:
         choose_scale = augment.distant_scale if distant else augment.random_scale
         scale = choose_scale(usual, spacing_px, rng) if varied else usual
         full = np.array(pixels.shape[1::-1])
-        size = np.clip(np.floor(full * scale), 1, limit).astype(int)
-        window = np.clip(np.rint(size / scale), 1, full).astype(int)
+        scale_xy = scale * augment.random_stretch(rng) if varied else scale
+        size = np.clip(np.floor(full * scale_xy), 1, limit).astype(int)
+        window = np.clip(np.rint(size / scale_xy), 1, full).astype(int)
         # Overshooting and clipping lets the borders, where the far crowd is, be seen as often as the middle.
         overshoot = window // 3 if self.recipe.vary_footage else np.zeros(2, int)
         corner = rng.integers(-overshoot, full - window + overshoot + 1)
@@ -144,7 +145,9 @@ class Samples:
         if rng.random() < 0.5:
             image = ImageOps.mirror(image)
             points_xy[:, 0] = image.width - points_xy[:, 0]
-        return augment.degrade(image, spacing_px * scale, rng) if varied else image, points_xy
+        if varied:
+            image, points_xy = augment.tilt(augment.degrade(image, spacing_px * scale, rng), points_xy, rng)
+        return image, points_xy
 
 
 @lru_cache(maxsize=2)

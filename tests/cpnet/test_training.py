@@ -6,6 +6,8 @@ from itertools import count, islice
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from scipy.ndimage import center_of_mass
 
 from cpnet.architecture import ABLATIONS, LITE
 from cpnet.errors import CpnetError, UsageError
@@ -112,6 +114,16 @@ def test_distant_views_shrink_a_crowd_only_as_far_as_its_people_stay_apart(spaci
     scales = np.array([augment.distant_scale(1, spacing_px, rng) for _ in range(100)])
     assert (scales * spacing_px).min() >= min(spacing_px, augment.THIN_SPACING_PX)
     assert (scales.max() <= 1 / 4) == (spacing_px > 18)
+
+
+def test_a_tilt_takes_the_heads_along_and_labels_none_that_it_cannot_show():
+    image, rng = Image.new("L", (120, 80)), np.random.default_rng(0)
+    image.paste(255, (88, 23, 92, 27))
+    heads = np.float32([[90, 25], [-1, 70], [121, 10]])
+    tilted = [pair for pair in (augment.tilt(image, heads, rng) for _ in range(100)) if pair[0] is not image]
+    assert len(tilted) > 5
+    for turned, (point_xy,) in tilted:
+        assert point_xy == pytest.approx(np.add(center_of_mass(np.asarray(turned))[::-1], 0.5), abs=0.2)
 
 
 def test_the_learning_rate_follows_the_batch_unless_it_is_given():
