@@ -58,7 +58,8 @@ class OpenVinoBackend:
         batch = np.require(pixels[None], requirements=["C", "W"])  # The request does not keep it alive.
         request.set_input_tensor(openvino.Tensor(batch, shared_memory=True))
         request.infer()
-        return np.asarray(self._gain * request.get_output_tensor().data[0])
+        # OpenVINO's softplus is an approximation that dips below zero.
+        return np.asarray(self._gain * np.maximum(request.get_output_tensor().data[0], 0))
 
     def _imported(self) -> openvino.CompiledModel:
         layout = {

@@ -35,6 +35,14 @@ def test_one_converted_graph_is_the_network_at_any_size(in_float32, height, widt
     np.testing.assert_allclose(converted, exact, rtol=2e-3, atol=1e-6)
 
 
+def test_no_density_is_negative_however_sure_the_model_is_of_nobody(toy_model):
+    weights = read_weights(toy_model)
+    tensors = weights.network().state_dict()
+    tensors["output.bias"] -= 10
+    sure = parse_weights(encode_weights(tensors, weights.architecture, weights.max_side, weights.training), "sure")
+    assert min(density.min() for density in OpenVinoBackend(sure)(SCENES)) >= 0
+
+
 def test_many_images_at_once_count_as_they_do_alone(toy_model):
     counter = cpnet.load(toy_model)
     assert [r.count for r in counter.map(iter(SCENES))] == pytest.approx([counter(s).count for s in SCENES], rel=1e-4)
