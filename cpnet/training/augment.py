@@ -26,12 +26,14 @@ def random_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> f
     return float(usual * low * (high / low) ** rng.random())
 
 
-def distant_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> float:
-    """One at which a thin crowd's people are a few pixels tall. A dense crowd is distant as it is."""
+def distant_scale(usual: float, spacing_px: float, filling: float, rng: np.random.Generator) -> float:
+    """One at which a thin crowd's people are a few pixels tall. A dense crowd is distant as it is.
+
+    It is no less than `filling`, at which the picture fills its tile: in a small picture, people would vanish.
+    """
     smallest = max(FARTHEST_SCALE, THIN_SPACING_PX / spacing_px)
-    if smallest > DISTANT_SCALE:
-        return min(usual, MIN_SPACING_PX / spacing_px)
-    return float(smallest * (DISTANT_SCALE / smallest) ** rng.random() ** 2)
+    thin = smallest * (DISTANT_SCALE / smallest) ** rng.random() ** 2
+    return float(min(usual, max(filling, thin if smallest <= DISTANT_SCALE else MIN_SPACING_PX / spacing_px)))
 
 
 def random_stretch(rng: np.random.Generator) -> Floats:

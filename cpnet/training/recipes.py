@@ -22,6 +22,8 @@ class Recipe:
     crop_hw: tuple[int, int] = (256, 256)
     vary_footage: bool = False
     """Beyond crops and flips: other scales, colours, blur, compression, and blank frames."""
+    distant_share: float = 0.0
+    """Of varied crops, those that are a mosaic of pictures as if seen from far away."""
     twins: bool = False
     """Each crop is shown a second time, mirrored and degraded, and the two counts are drawn together."""
     kernel: Kernel = field(default_factory=Kernel)
@@ -48,6 +50,7 @@ GENERAL = Recipe(
     architecture=Architecture(doubles_up_to_px=512),
     train_front=False,
     vary_footage=True,
+    distant_share=0.13,
     kernel=Kernel(sigma_px=8.0),
     loss="poisson",
     batch_size=8,
@@ -76,7 +79,7 @@ TINY = replace(
     optimiser="adam",
     learning_rate=5e-3,
 )
-FINE_TUNE = replace(GENERAL, epochs=150, learning_rate=2e-4, validate_every=50)
+FINE_TUNE = replace(GENERAL, distant_share=0.0, epochs=150, learning_rate=2e-4, validate_every=50)
 STEADY = replace(GENERAL, twins=True, batch_size=4, learning_rate=2e-4, epochs=40, validate_every=10)
 RECIPES = {"general": GENERAL, "lite": LIGHT, "steady": STEADY, "fine-tune": FINE_TUNE, "paper": PAPER, "tiny": TINY}
 
@@ -101,6 +104,8 @@ def adjusted(
     """With a user's changes, and fitted to the model that it starts from and to the data's size cap."""
     if initial:
         own = FOR_MOBILENET if initial.front == LITE.front and not recipe.train_front else {}
+        if own and recipe.twins:
+            own = own | {"batch_size": own["batch_size"] // 2}
         # Statistics learnt from a whole data set are better than those of a few new frames.
         recipe = replace(recipe, **own, architecture=initial, normalisation_steps=0)
     if recipe.architecture.doubles_up_to_px >= max_side:

@@ -20,7 +20,7 @@ from cpnet.training.recipes import Recipe
 # Resampling and damage soften a picture. A network that never sees one as it is overcounts sharp crowds.
 UNCHANGED_SHARE = 0.3
 BLANK_SHARE = 0.03
-DISTANT_SHARE, DISTANT_TILE_HW = 0.13, (96, 128)
+DISTANT_TILE_HW = (96, 128)
 SPLICED_SHARE, INSET_SHARE = 0.3, 0.4
 AIMED_SHARE, AIMED_BELOW_PX = 0.5, 180
 CACHE_BYTES = 2 * 2**30
@@ -71,7 +71,7 @@ class Samples:
         pixels = np.zeros((height, width, 3), np.uint8)
         target = np.zeros((math.ceil(height / STRIDE), math.ceil(width / STRIDE)), np.float32)
         varied = recipe.vary_footage and rng.random() > UNCHANGED_SHARE
-        distant = varied and rng.random() < DISTANT_SHARE
+        distant = varied and rng.random() < recipe.distant_share
         for part, (left, top, columns, rows) in enumerate(self._layout(varied, distant, rng)):
             if varied and rng.random() < BLANK_SHARE:
                 image, points_xy = augment.blank_frame((columns, rows), rng), np.zeros((0, 2), np.float32)
@@ -126,9 +126,11 @@ class Samples:
     ) -> tuple[Image.Image, Floats]:
         """A random window, no larger than `limit` once scaled, and all of the image's heads in its pixels."""
         pixels, heads_xy, spacing_px, usual = decoded
-        choose_scale = augment.distant_scale if distant else augment.random_scale
-        scale = choose_scale(usual, spacing_px, rng) if varied else usual
         full = np.array(pixels.shape[1::-1])
+        if distant:
+            scale = augment.distant_scale(usual, spacing_px, (limit / full).max(), rng)
+        else:
+            scale = augment.random_scale(usual, spacing_px, rng) if varied else usual
         scale_xy = scale * augment.random_stretch(rng) if varied else scale
         size = np.clip(np.floor(full * scale_xy), 1, limit).astype(int)
         window = np.clip(np.rint(size / scale_xy), 1, full).astype(int)
@@ -140,13 +142,16 @@ class Samples:
             corner = (rng.choice(heads_xy) - rng.random(2) * window).astype(int)
         (left, top), (columns, rows) = (corner := np.clip(corner, 0, full - window)), window
         image = Image.fromarray(pixels[top : top + rows, left : left + columns])
-        image = image.resize(size.tolist(), Image.Resampling.BICUBIC if scale < 1 else Image.Resampling.BILINEAR)
+        resampling = Image.Resampling.BICUBIC if scale < 1 else Image.Resampling.BILINEAR
+        image = image.resize(size.tolist(), resampling, reducing_gap=2)
         points_xy = ((heads_xy - corner) * size / window).astype(np.float32)
         if rng.random() < 0.5:
             image = ImageOps.mirror(image)
             points_xy[:, 0] = image.width - points_xy[:, 0]
         if varied:
-            image, points_xy = augment.tilt(augment.degrade(image, spacing_px * scale, rng), points_xy, rng)
+            # However far apart they stand, distant people have no resolution to spare.
+            image = augment.degrade(image, 0 if distant else spacing_px * scale, rng)
+            image, points_xy = augment.tilt(image, points_xy, rng)
         return image, points_xy
 
 

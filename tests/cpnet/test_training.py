@@ -14,11 +14,11 @@ from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import select_split
 from cpnet.training import augment
 from cpnet.training.loop import Trainer, fresh_network
-from cpnet.training.recipes import GENERAL, PAPER, TINY, adjusted, find_recipe
+from cpnet.training.recipes import GENERAL, PAPER, STEADY, TINY, adjusted, find_recipe
 from cpnet.training.samples import Samples
 from pipelines.prepare import load_labelled
 
-SHORT = replace(TINY, epochs=4, validate_every=1, vary_footage=True, optimiser="muon")
+SHORT = replace(TINY, epochs=4, validate_every=1, vary_footage=True, distant_share=0.1, optimiser="muon")
 
 
 def trainer_for(recipe, splits, network=None, **options):
@@ -111,9 +111,15 @@ def test_the_twins_of_workers_shares_add_up_to_the_whole_batch(toy_splits):
 @pytest.mark.parametrize("spacing_px", [3, 12, 25, 80, np.inf])
 def test_distant_views_shrink_a_crowd_only_as_far_as_its_people_stay_apart(spacing_px):
     rng = np.random.default_rng(0)
-    scales = np.array([augment.distant_scale(1, spacing_px, rng) for _ in range(100)])
+    scales = np.array([augment.distant_scale(1, spacing_px, 0, rng) for _ in range(100)])
     assert (scales * spacing_px).min() >= min(spacing_px, augment.THIN_SPACING_PX)
     assert (scales.max() <= 1 / 4) == (spacing_px > 18)
+
+
+def test_a_small_picture_is_not_shrunk_to_a_speck_in_a_mosaic(toy_splits):
+    lone = replace(toy_splits[0][0], points_xy=toy_splits[0][0].points_xy[:1])
+    pixels, _ = Samples([lone], replace(SHORT, distant_share=1, crop_hw=(192, 256))).batch(range(20))
+    assert pixels.any(axis=3).mean() > 0.6
 
 
 def test_a_tilt_takes_the_heads_along_and_labels_none_that_it_cannot_show():
@@ -130,6 +136,7 @@ def test_the_learning_rate_follows_the_batch_unless_it_is_given():
     assert adjusted(GENERAL, {"batch_size": 4 * GENERAL.batch_size}).learning_rate == 2 * GENERAL.learning_rate
     assert adjusted(GENERAL, {"batch_size": 64, "learning_rate": 0.1}).learning_rate == 0.1
     assert adjusted(GENERAL, {}, LITE).train_front
+    assert 2 * adjusted(STEADY, {}, LITE).batch_size == adjusted(GENERAL, {}, LITE).batch_size
 
 
 def test_frames_shrunk_to_a_low_cap_are_not_enlarged_in_training_as_they_are_not_in_counting():
