@@ -68,7 +68,8 @@ def twin_disagreement(predicted: Tensor) -> Tensor:
     total = predicted.new_zeros(())
     for cells in TWIN_BLOCKS:
         counts = F.avg_pool2d(maps, cells, ceil_mode=True, divisor_override=1) + TWIN_FLOOR_HEADS
-        gaps = F.huber_loss(*counts.log().unbind(dim=1), reduction="none", delta=TWIN_GROSS_GAP)
+        own, mirrored = counts.log().unbind(dim=1)
+        gaps = F.huber_loss(own, mirrored, reduction="none", delta=TWIN_GROSS_GAP)
         total = total + (counts.detach().mean(dim=1) * gaps).sum()
     return total * TWIN_WEIGHT * DENSITY_SCALE / predicted.numel()
 
