@@ -30,8 +30,13 @@ class Architecture:
     doubles_up_to_px: int = 0
     """A frame whose long side is no more than this is enlarged twofold, and up to half of this threefold."""
 
+    @property
+    def enlargement_limits_px(self) -> tuple[int, ...]:
+        """The longest sides that are enlarged twofold and threefold."""
+        return self.doubles_up_to_px, self.doubles_up_to_px // 2
+
     def enlargement(self, width: int, height: int) -> int:
-        return min(3, 1 + self.doubles_up_to_px // max(width, height))
+        return 1 + sum(max(width, height) <= limit for limit in self.enlargement_limits_px)
 
     @property
     def widths(self) -> list[int]:

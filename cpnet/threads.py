@@ -6,15 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
-A = TypeVar("A")
-B = TypeVar("B")
 _silence, _silence_lock = ExitStack(), threading.Lock()
 _silenced_threads = 0
 
 
-def map_in_threads(function: Callable[[A], B], items: Iterable[A], threads: int = 4) -> Iterator[B]:
+def map_in_threads[A, B](function: Callable[[A], B], items: Iterable[A], threads: int = 4) -> Iterator[B]:
     """Works only a little ahead of its reader, so results do not pile up."""
     pool = ThreadPoolExecutor(threads)
     started: deque[Future[B]] = deque()

@@ -1,4 +1,4 @@
-FROM python:3.11-slim-trixie
+FROM python:3.14-slim-trixie
 
 # KubeRay's probes and the Compose health checks call wget.
 RUN --mount=type=tmpfs,target=/var/lib/apt/lists \

@@ -3,19 +3,17 @@
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pipelines.cluster import ray_cluster
 
 if TYPE_CHECKING:
     from ray.data import Dataset
 
-A = TypeVar("A")
-B = TypeVar("B")
 ITEMS_PER_TASK = 16
 
 
-def map_on_ray(function: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
+def map_on_ray[A, B](function: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
     with ray_cluster():
         yield from unbox(boxed_dataset(items, ITEMS_PER_TASK).map(Boxed(partial, function)))
 

@@ -25,7 +25,7 @@ class Peak:
     jpeg: bytes
 
     @classmethod
-    def of(cls, row: Row, picture: Image.Image) -> "Peak":
+    def of(cls, row: Row, picture: Image.Image) -> Peak:
         facts = json.dumps([row["timestamp"].isoformat(), row["count"], row["model"]])
         return cls(row["camera"], row["timestamp"], row["count"], row["model"], encoded(picture, comment=facts))
 

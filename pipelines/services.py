@@ -205,7 +205,7 @@ class _Services:
 
 
 @contextmanager
-def _process(command: Sequence[str], environment: dict[str, str], log: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _process(command: Sequence[str], environment: dict[str, str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     """In a session of its own, so that Ctrl-C stops the services in order, and none leaves a process behind."""
     with log.open("w") as file:
         process = subprocess.Popen(command, env=environment, stdout=file, stderr=file, start_new_session=True)

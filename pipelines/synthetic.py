@@ -48,7 +48,7 @@ def write_archive(root: Path, size: tuple[int, int] = (160, 120), seconds: int =
         folder.mkdir(parents=True, exist_ok=True)
         with av.open(str(folder / "08.00.00.mp4"), "w") as container:
             stream = container.add_stream("libx264", 1, {"crf": "18", "preset": "veryfast"})
-            stream.width, stream.height = size
+            stream.codec_context.width, stream.codec_context.height = size
             for second in range(seconds):
                 image, _ = crowd(5 + round(peak * np.sin(np.pi * second / seconds)), size, rng)
                 pixels = np.asarray(image) * (camera != "hall" or not 270 <= second < 350)

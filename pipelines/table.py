@@ -77,13 +77,13 @@ class CountsTable:
         self._delta = delta
         try:
             version = json.loads(delta.metadata().description or "")["cpnet_format"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise UsageError(f"{url} is a Delta table, but not one of cpnet's") from None
         if version > FORMAT_VERSION:
             raise UsageError(f"{url} was written by a newer cpnet (format {version}); upgrade cpnet")
 
     @classmethod
-    def open(cls, folder: str) -> "CountsTable | None":
+    def open(cls, folder: str) -> CountsTable | None:
         url = _table_url(folder)
         if not storage.filesystem(url).exists(f"{url}/_delta_log"):
             return None
@@ -93,13 +93,13 @@ class CountsTable:
             return None
 
     @classmethod
-    def open_existing(cls, folder: str) -> "CountsTable":
+    def open_existing(cls, folder: str) -> CountsTable:
         if not (table := cls.open(folder)):
             raise UsageError(f"{folder} holds no results; `cpnet count SOURCE --out {folder}` writes them")
         return table
 
     @classmethod
-    def create(cls, folder: str) -> "CountsTable":
+    def create(cls, folder: str) -> CountsTable:
         """Creating it is a commit, so a place that cannot hold the table is found before any counting."""
         url = _table_url(folder)
         about = json.dumps({"cpnet_format": FORMAT_VERSION})

@@ -5,13 +5,11 @@ import math
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import yaml
 
 from cpnet.errors import UsageError
 
-T = TypeVar("T")
 Entries = dict[str, yaml.Node]
 
 
@@ -37,7 +35,7 @@ def sequence(node: yaml.Node, expected: str, lengths: range = range(1, 10_000)) 
     return list(node.value)
 
 
-def value(node: yaml.Node, parse: Callable[[str], T]) -> T:
+def value[T](node: yaml.Node, parse: Callable[[str], T]) -> T:
     if not isinstance(node, yaml.ScalarNode) or not node.value:
         raise mistake(node, "expected one value; put a path in 'single quotes'")
     if set("“”‘’") & {node.value[0], node.value[-1]}:  # noqa: RUF001

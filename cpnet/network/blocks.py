@@ -1,11 +1,17 @@
 """CP-Net's modules, under the paper's abbreviations. Feature maps are (batch, channels, rows, columns)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
+
+
+def one_operator[**P](function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Mark a function that tracing takes whole, as it must any that reads a size. Its first argument is a tensor."""
+    return wrap_torch_function(lambda *arguments, **_: arguments[:1])(function)
 
 
 class Convolution(nn.Conv2d):
@@ -16,7 +22,7 @@ class Convolution(nn.Conv2d):
         super().__init__(inputs, outputs, kernel, padding=padding, bias=bias, **layout)  # type: ignore[arg-type]
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        # On a CPU, torch 2.13's bfloat16 gradients of depthwise kernels are wrong if dilated, and slow if strided.
+        # On a CPU, torch 2.16's bfloat16 gradients of depthwise kernels are wrong if dilated, and slow if strided.
         trains_depthwise = self.groups > 1 and input.is_cpu and input.requires_grad
         if trains_depthwise and self.dilation[0] > 1:
             return self._undilated(input, weight, bias)
@@ -78,19 +84,13 @@ class ChannelGate(nn.Module):
         self.mlp.extend([nn.Linear(hidden, channels), nn.Sigmoid()])
 
     def forward(self, features: Tensor) -> Tensor:
-        # The first form keeps the gradient's channels last; the second is the quicker without one.
-        means = (
-            features.permute(0, 2, 3, 1).mean((1, 2))
-            if features.requires_grad
-            else F.adaptive_avg_pool2d(features, 1).flatten(1)
-        )
-        return self.scale(features, means)
+        return self.scale(features, channel_means(features))
 
     def scale(self, features: Tensor, means: Tensor) -> Tensor:
         # A rounding error here would shift every pixel the same way, and so the count.
         with torch.autocast(features.device.type, enabled=False):
             factors: Tensor = self.mlp(means.float())
-        return features * factors.to(features.dtype)[:, :, None, None]
+        return features * factors.type_as(features).unsqueeze(2).unsqueeze(3)
 
 
 class FEU(nn.Module):
@@ -167,6 +167,15 @@ class MRFF(nn.Module):
         return torch.cat(refined, dim=1)
 
 
+@one_operator
+def channel_means(features: Tensor) -> Tensor:
+    """Each channel's mean over the image, as (batch, channels)."""
+    if features.requires_grad:  # This form keeps the gradient's channels last; the other is the quicker.
+        return features.permute(0, 2, 3, 1).mean((1, 2))
+    return F.adaptive_avg_pool2d(features, 1).flatten(1)
+
+
+@one_operator
 def enlarge(features: Tensor, factor: int, like: Tensor) -> Tensor:
     """Bilinear upsampling by a whole factor, trimmed to `like`, so that odd sizes stay aligned."""
     if factor == 1:

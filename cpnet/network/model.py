@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cpnet.architecture import STRIDE, Architecture
-from cpnet.network.blocks import FEU, IEM, MBG, MRFF, ConvNorm, Convolution
+from cpnet.network.blocks import FEU, IEM, MBG, MRFF, ConvNorm, Convolution, one_operator
 from cpnet.network.frontend import MobileFrontEnd, VggFrontEnd
 
 DENSITY_SCALE = 100.0
@@ -93,6 +93,7 @@ class CPNet(nn.Module):
                 layer[1] = nn.Identity()
 
 
+@one_operator
 def trimmed(density: Tensor, like: Tensor) -> Tensor:
     """Without its channel axis, and without cells that lie wholly outside the pixels `like`."""
     rows, columns = ((side + STRIDE - 1) // STRIDE for side in like.shape[1:3])

@@ -59,8 +59,7 @@ class _Quantised(nn.Module):
         # Each takes half of the unevenness (SmoothQuant; Xiao and others, 2023).
         factors = torch.sqrt(_floored(weight.abs().amax((0, 2, 3))) / _floored(peaks))
         factors *= levels[1] / (factors * _floored(peaks)).max()
-        # As a mere tensor it would be rounded during export, and arrive as floats.
-        self.convolution, self.weight = convolution, nn.Parameter(weight / factors[:, None, None])
+        self.convolution, self.weight = convolution, weight / factors[:, None, None]
         self.rounding: nn.Module = _Rounding(factors, levels)
         self.steps = self.weight.abs().amax((1, 2, 3)).clamp_min(1e-12) / SIGNED[1]
         self.zeros = torch.zeros_like(self.steps, dtype=torch.int32)

@@ -10,7 +10,7 @@ import platformdirs
 from filelock import FileLock
 
 PACKAGE = Path(__file__).parents[1]
-CONVERTER_SOURCES = ("architecture.py", "network/*.py", "runtime/graph.py", "runtime/openvino.py")
+CONVERTER_SOURCES = ("architecture.py", "network/*.py", "runtime/*.py")
 CONVERTER = b"".join(path.read_bytes() for pattern in CONVERTER_SOURCES for path in sorted(PACKAGE.glob(pattern)))
 KEPT_MODELS = 16
 DIGEST_BYTES = 32

@@ -30,7 +30,7 @@ class TorchBackend:
         self._network = weights.network()
         if not exact:
             self._network.fold_normalisation()
-            self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._network.to(memory_format=torch.channels_last)
         self._network.to(self._device)
         self._batches_seen: Counter[torch.Size] = Counter()
         self._recordings: dict[torch.Size, Callable[[Tensor], Tensor]] = {}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -31,7 +31,6 @@ WARM_UP_SHARE = 0.03
 NORMALISATION_SHARE = 0.3
 NORMALISATION_MOMENTUM = 0.1
 COLLAPSED_SHARE = 0.01
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -184,7 +183,7 @@ class Trainer:
         dist.all_reduce(totals)
         return (totals / self.workers).tolist()
 
-    def _gather(self, items: list[T]) -> list[T]:
+    def _gather[T](self, items: list[T]) -> list[T]:
         shares = [items] * self.workers
         if self.workers > 1:
             dist.all_gather_object(shares, items)

@@ -39,7 +39,7 @@ def open_container(file: IO[bytes], format_name: str | None = None, start_byte: 
     options = {"format_whitelist": ",".join(FORMATS), "protocol_whitelist": "none"}
     tail = _Tail(file, start_byte)
     try:
-        return av.open(tail, "r", format_name, container_options=options, metadata_errors="replace")
+        return av.open(tail, "r", format_name, container_options=options)
     except av.FFmpegError as error:
         raise UnreadableError(f"not a video, or cut off before its index ({error.strerror}); {REMEDY}") from error
 

@@ -121,7 +121,7 @@ def _states_its_rate(container: InputContainer) -> bool:
     decoder = av.CodecContext.create(container.format.name, "r")
     with suppress(av.FFmpegError):
         for packet in islice(container.demux(), 1):
-            decoder.decode(packet)  # type: ignore[attr-defined]
+            decoder.decode(packet)
     return bool(decoder.framerate)  # type: ignore[attr-defined]
 
 

@@ -29,23 +29,24 @@ if TYPE_CHECKING:
     from pipelines.count import job
 
 Sources = Annotated[
-    list[str], typer.Argument(metavar="SOURCE...", help="Pictures, videos, archives, folders, globs or .txt lists.")
+    list[str],
+    typer.Argument(metavar="SOURCE...", description="Pictures, videos, archives, folders, globs or .txt lists."),
 ]
 NIGHTLY = "nightly"
 
 
 def _duration(text: str) -> Any:
-    return typer.Option(metavar="DURATION", help=text)
+    return typer.Option(metavar="DURATION", description=text)
 
 
 def _flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
+    return typer.Option(name, description=text)
 
 
 def count(
     context: typer.Context,
     sources: Sources,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="Add what is new to the results there.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", description="Add what is new to the results there.")] = None,
     model: Model = DEFAULT_MODEL,
     every: Annotated[str | None, _duration("The interval between a video's samples.  [default: 10s]")] = None,
     cameras_file: CamerasFile = None,
@@ -54,14 +55,16 @@ def count(
     settle: Annotated[str, _duration("Defer files that changed more recently than this.")] = "0s",
     recount: Annotated[bool, _flag("--recount", "Redo what failed, or had another model or other settings.")] = False,
     dry_run: Annotated[bool, _flag("--dry-run", "Show the work ahead, and count nothing.")] = False,
-    heatmaps: Annotated[str | None, typer.Option(metavar="DIR", help="Write each frame with its overlay.")] = None,
+    heatmaps: Annotated[
+        str | None, typer.Option(metavar="DIR", description="Write each frame with its overlay.")
+    ] = None,
     points: Annotated[bool, _flag("--points", "Add head positions to each row.")] = False,
     keep_density: Annotated[bool, _flag("--keep-density", "Store a coarse map, for redrawing zones later.")] = False,
     keep_peaks: Annotated[bool, _flag("--keep-peaks", "Store each day's fullest frame, for the report.")] = False,
     exact: Exact = False,
     as_json: Json = False,
     max_side: Annotated[int | None, MAX_SIDE] = None,
-    engine: Annotated[Literal["auto", "local", "ray"], typer.Option(help="auto: Ray for large jobs.")] = "auto",
+    engine: Annotated[Literal["auto", "local", "ray"], typer.Option(description="auto: Ray for large jobs.")] = "auto",
     commit_every: Annotated[str, _duration("How often results are saved.")] = "30s",
     decode_timeout: Annotated[str, _duration("A file fails after this long without progress.")] = "60s",
 ) -> None:
@@ -118,8 +121,10 @@ def count(
 def zones(
     sources: Sources,
     cameras_file: RequiredCameras,
-    out: Annotated[str, typer.Option(metavar="DIR", help="It gets one picture for each camera.")],
-    camera: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one; a loose frame is its own.")] = None,
+    out: Annotated[str, typer.Option(metavar="DIR", description="It gets one picture for each camera.")],
+    camera: Annotated[
+        str | None, typer.Option(metavar="NAME", description="Only this one; a loose frame is its own.")
+    ] = None,
     since: Since = None,
 ) -> None:
     """Draw each camera's zones over one of its frames."""
@@ -135,8 +140,8 @@ def zones(
 
 def sample(
     sources: Sources,
-    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder for the frames and their labels.")],
-    frames: Annotated[int, typer.Option("--frames", "-n", min=1, max=1000, metavar="N", help="How many.")] = 40,
+    out: Annotated[str, typer.Option(metavar="DIR", description="A new folder for the frames and their labels.")],
+    frames: Annotated[int, typer.Option("--frames", "-n", ge=1, le=1000, metavar="N", description="How many.")] = 40,
     model: Model = DEFAULT_MODEL,
     cameras_file: CamerasFile = None,
     since: Since = None,
@@ -156,8 +161,8 @@ def sample(
 
 
 def _resolve_models(
-    default: str, cameras: "Cameras", max_side: int | None
-) -> tuple[dict[str | None, "job.Model"], dict[str, "Weights"]]:
+    default: str, cameras: Cameras, max_side: int | None
+) -> tuple[dict[str | None, job.Model], dict[str, Weights]]:
     """The run's model and the cameras' own, each resolved once, and their weights by name."""
     from dataclasses import replace
     from functools import cache

@@ -27,17 +27,19 @@ def _positive(value: float | None) -> float | None:
     return value
 
 
-Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Prepared folders or raw data sets.")]
-Fold = Annotated[int | None, typer.Option(min=1, max=5, metavar="N", help="UCF_CC_50's test fold.")]
-Minutes = Annotated[float | None, typer.Option(callback=_positive, help="Fit the training into this time.")]
-Epochs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Replaces the recipe's.")]
-Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: sized to the cluster and the batch.")]
-Register = Annotated[str, typer.Option(metavar="NAME", help="The model's name in the registry.")]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, where the same command would resume.")]
-Checkpoints = Annotated[
-    str | None, typer.Option(envvar="CPNET_CHECKPOINTS", metavar="DIR", help="Default: under CPNET_HOME.")
+Data = Annotated[list[str], typer.Argument(metavar="DATA...", description="Prepared folders or raw data sets.")]
+Fold = Annotated[int | None, typer.Option(ge=1, le=5, metavar="N", description="UCF_CC_50's test fold.")]
+Minutes = Annotated[float | None, typer.Option(callback=_positive, description="Fit the training into this time.")]
+Epochs = Annotated[int | None, typer.Option(ge=1, metavar="N", description="Replaces the recipe's.")]
+Workers = Annotated[
+    int | None, typer.Option(ge=1, metavar="N", description="Default: sized to the cluster and the batch.")
 ]
-Split = Annotated[str, typer.Option(metavar="NAME", help="test, val or train.")]
+Register = Annotated[str, typer.Option(metavar="NAME", description="The model's name in the registry.")]
+Fresh = Annotated[bool, typer.Option("--fresh", description="Start over, where the same command would resume.")]
+Checkpoints = Annotated[
+    str | None, typer.Option(envvar="CPNET_CHECKPOINTS", metavar="DIR", description="Default: under CPNET_HOME.")
+]
+Split = Annotated[str, typer.Option(metavar="NAME", description="test, val or train.")]
 
 FORMATS = "shanghaitech, ucf-qnrf, ucf-cc-50, worldexpo, cvat, label-studio, labelme, csv or no-people."
 QNRF_HELP = (
@@ -48,15 +50,15 @@ QNRF_HELP = (
 
 def prepare(
     source: Annotated[
-        str, typer.Argument(metavar="SRC", help="A benchmark, or images with a labelling tool's export.")
+        str, typer.Argument(metavar="SRC", description="A benchmark, or images with a labelling tool's export.")
     ],
-    out: Annotated[str, typer.Option(metavar="DIR", help="Where the Parquet files go.")],
+    out: Annotated[str, typer.Option(metavar="DIR", description="Where the Parquet files go.")],
     layout: Annotated[
         str | None,
-        typer.Option("--format", metavar="NAME", help=FORMATS),
+        typer.Option("--format", metavar="NAME", description=FORMATS),
     ] = None,
     max_side: Annotated[int, MAX_SIDE] = 2048,
-    label: Annotated[str | None, typer.Option(metavar="NAME", help="The label of heads, among several.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="NAME", description="The label of heads, among several.")] = None,
     cameras_file: CamerasFile = None,
 ) -> None:
     """Check a labelled data set and write it as Parquet."""
@@ -73,16 +75,24 @@ def train(
     data: Data,
     recipe: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="general, lite, paper, an ablation, tiny; with --init, fine-tune or steady."),
+        typer.Option(
+            metavar="NAME", description="general, lite, paper, an ablation, tiny; with --init, fine-tune or steady."
+        ),
     ] = None,
-    init: Annotated[str | None, typer.Option(metavar="REF", help=f"The model to start from. {REFERENCES}")] = None,
+    init: Annotated[
+        str | None, typer.Option(metavar="REF", description=f"The model to start from. {REFERENCES}")
+    ] = None,
     minutes: Minutes = None,
     register: Register = "cpnet",
-    out: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the weights to this file.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", description="Also write the weights to this file.")] = None,
     epochs: Epochs = None,
-    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="Crops a step, over all workers.")] = None,
-    learning_rate: Annotated[float | None, typer.Option(callback=_positive, help="Replaces the recipe's.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: 0.")] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(ge=1, metavar="N", description="Crops a step, over all workers.")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(callback=_positive, description="Replaces the recipe's.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(ge=0, metavar="N", description="Default: 0.")] = None,
     workers: Workers = None,
     fold: Fold = None,
     fresh: Fresh = False,
@@ -106,9 +116,9 @@ def train(
 
 def train_qnrf(
     data: Annotated[
-        str | None, typer.Option(envvar="CPNET_QNRF_DATA", metavar="DIR", help="UCF-QNRF, raw or prepared.")
+        str | None, typer.Option(envvar="CPNET_QNRF_DATA", metavar="DIR", description="UCF-QNRF, raw or prepared.")
     ] = None,
-    recipe: Annotated[str, typer.Option(metavar="NAME", help="paper, general, lite or tiny.")] = "paper",
+    recipe: Annotated[str, typer.Option(metavar="NAME", description="paper, general, lite or tiny.")] = "paper",
     minutes: Minutes = None,
     epochs: Epochs = None,
     workers: Workers = None,
@@ -139,7 +149,9 @@ def evaluate(
     split: Split = "test",
     fold: Fold = None,
     cameras_file: CamerasFile = None,
-    worst: Annotated[str | None, typer.Option(metavar="DIR", help="Write the ten worst images as pictures.")] = None,
+    worst: Annotated[
+        str | None, typer.Option(metavar="DIR", description="Write the ten worst images as pictures.")
+    ] = None,
     exact: Exact = False,
     as_json: Json = False,
 ) -> None:
@@ -170,13 +182,13 @@ def evaluate(
 
 
 def promote(
-    reference: Annotated[str, typer.Argument(metavar="REF", help="models:/NAME/VERSION; with --undo, NAME.")],
+    reference: Annotated[str, typer.Argument(metavar="REF", description="models:/NAME/VERSION; with --undo, NAME.")],
     data: Annotated[
-        list[str] | None, typer.Option(metavar="DIR", help="Labelled images that neither model has seen.")
+        list[str] | None, typer.Option(metavar="DIR", description="Labelled images that neither model has seen.")
     ] = None,
     fold: Fold = None,
     cameras_file: CamerasFile = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Take back the model's last promotion.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", description="Take back the model's last promotion.")] = False,
     as_json: Json = False,
 ) -> None:
     """Make a model the @champion, if it beats the present one. The exit status is 1 if it does not."""
@@ -203,8 +215,8 @@ def promote(
 
 
 def export(
-    reference: Annotated[str, typer.Argument(metavar="REF", help=REFERENCES)],
-    out: Annotated[str, typer.Option(metavar="FILE", help="The .onnx file to write.")],
+    reference: Annotated[str, typer.Argument(metavar="REF", description=REFERENCES)],
+    out: Annotated[str, typer.Option(metavar="FILE", description="The .onnx file to write.")],
 ) -> None:
     """Write a model as float32 ONNX, for any batch and image size."""
     if not out.endswith(".onnx"):

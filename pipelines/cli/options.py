@@ -14,14 +14,14 @@ UNFINISHED, BAD_USAGE, SOME_FAILED = 1, 2, 3
 MAX_CAMERAS_BYTES = 8 * 2**20
 
 REFERENCES = "A bundled name, a .safetensors file, models:/NAME/VERSION or models:/NAME@ALIAS."
-Model = Annotated[str, typer.Option(metavar="REF", help=REFERENCES)]
-Exact = Annotated[bool, typer.Option("--exact", help="Plain float32 PyTorch: slower, and the reference.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-MAX_SIDE = typer.Option(min=64, max=16384, metavar="PIXELS", help="Shrink larger images to this long side.")
+Model = Annotated[str, typer.Option(metavar="REF", description=REFERENCES)]
+Exact = Annotated[bool, typer.Option("--exact", description="Plain float32 PyTorch: slower, and the reference.")]
+Json = Annotated[bool, typer.Option("--json", description="Print JSON.")]
+MAX_SIDE = typer.Option(ge=64, le=16384, metavar="PIXELS", description="Shrink larger images to this long side.")
 MOMENT = "2025-01-10, 2025-01-10T08:30+01:00, or 3d for three days ago"
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"Only from this time on: {MOMENT}.")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]
-CAMERAS = typer.Option("--cameras", metavar="FILE", help="The cameras file (YAML).")
+Since = Annotated[str | None, typer.Option(metavar="TIME", description=f"Only from this time on: {MOMENT}.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", description="Only before this time.")]
+CAMERAS = typer.Option("--cameras", metavar="FILE", description="The cameras file (YAML).")
 CamerasFile = Annotated[str | None, CAMERAS]
 RequiredCameras = Annotated[str, CAMERAS]
 
@@ -31,7 +31,7 @@ def finish(failures: int) -> None:
         raise typer.Exit(SOME_FAILED)
 
 
-def read_cameras(file: str | None, every: str | None = None) -> "Cameras":
+def read_cameras(file: str | None, every: str | None = None) -> Cameras:
     from cpnet.cameras.config import DEFAULT_EVERY, Camera, Cameras, parse_cameras, parse_every
     from pipelines import storage
 
@@ -46,7 +46,7 @@ def read_cameras(file: str | None, every: str | None = None) -> "Cameras":
     return parse_cameras(storage.read(url), file, interval)
 
 
-def row_printer(as_json: bool, cameras: "Cameras") -> Callable[[dict[str, Any]], None]:
+def row_printer(as_json: bool, cameras: Cameras) -> Callable[[dict[str, Any]], None]:
     from pipelines.results import TablePrinter, json_line
 
     return (lambda row: print(json_line(row))) if as_json else TablePrinter(cameras.display_timezone)

@@ -7,8 +7,10 @@ import typer
 from cpnet.errors import UsageError
 from pipelines.cli.options import CamerasFile, Json, RequiredCameras, Since, Until, read_cameras, row_printer
 
-Results = Annotated[str, typer.Argument(metavar="DIR", help="The folder that `count --out` wrote to.")]
-Only = Annotated[list[str] | None, typer.Option("--camera", metavar="NAME", help="Only this one; may be repeated.")]
+Results = Annotated[str, typer.Argument(metavar="DIR", description="The folder that `count --out` wrote to.")]
+Only = Annotated[
+    list[str] | None, typer.Option("--camera", metavar="NAME", description="Only this one; may be repeated.")
+]
 
 
 def results(
@@ -18,7 +20,7 @@ def results(
     only: Only = None,
     cameras_file: CamerasFile = None,
     as_json: Json = False,
-    to: Annotated[str | None, typer.Option(metavar="FILE", help="Write a .csv or .parquet file.")] = None,
+    to: Annotated[str | None, typer.Option(metavar="FILE", description="Write a .csv or .parquet file.")] = None,
 ) -> None:
     """Print or export counted rows. Times are UTC, or in the display zone of --cameras."""
     from cpnet.times import Window
@@ -40,18 +42,21 @@ def results(
 
 def report(
     folder: Results,
-    html: Annotated[str | None, typer.Option(metavar="FILE", help="Default: DIR/report.html.")] = None,
+    html: Annotated[str | None, typer.Option(metavar="FILE", description="Default: DIR/report.html.")] = None,
     since: Since = None,
     until: Until = None,
     only: Only = None,
     cameras_file: Annotated[
-        str | None, typer.Option("--cameras", metavar="FILE", help="Default: the one that the last count used.")
+        str | None, typer.Option("--cameras", metavar="FILE", description="Default: the one that the last count used.")
     ] = None,
     alert_after: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="How long a breach or an outage must last.  [default: 1m]")
+        str | None,
+        typer.Option(metavar="DURATION", description="How long a breach or an outage must last.  [default: 1m]"),
     ] = None,
-    csv: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the aggregates as CSV.")] = None,
-    breaches: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the breaches as JSON.")] = None,
+    csv: Annotated[str | None, typer.Option(metavar="FILE", description="Also write the aggregates as CSV.")] = None,
+    breaches: Annotated[
+        str | None, typer.Option(metavar="FILE", description="Also write the breaches as JSON.")
+    ] = None,
 ) -> None:
     """Write the report: one HTML file that opens offline."""
     from cpnet.times import Window, parse_duration

@@ -7,8 +7,8 @@ import typer
 
 
 def services(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="It keeps the data.")] = Path("cpnet-services"),
-    workers: Annotated[int, typer.Option(min=0, max=64, metavar="N", help="Ray worker nodes.")] = 2,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", description="It keeps the data.")] = Path("cpnet-services"),
+    workers: Annotated[int, typer.Option(ge=0, le=64, metavar="N", description="Ray worker nodes.")] = 2,
 ) -> None:
     """Run SeaweedFS (S3), MLflow on PostgreSQL and a Ray cluster as local processes, until Ctrl-C."""
     from pipelines.services import serve

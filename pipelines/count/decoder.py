@@ -80,7 +80,7 @@ class Decoder:
                     yield value
         except TimeoutError:
             raise PassingError(f"it hung the decoder for {timeout_s:g} s; convert or export it again") from None
-        except (EOFError, OSError):
+        except EOFError, OSError:
             code = process.wait()
             raise _Died(signal.Signals(-code).name if code < 0 else f"exit status {code}") from None
         finally:
@@ -109,7 +109,7 @@ def decoder() -> Decoder:
     return mine
 
 
-def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
+def _start() -> tuple[subprocess.Popen[bytes], Connection]:
     end, theirs = socket.socketpair()
     # The path carries a Ray job's working directory; one thread is all that a decoder gets.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}

@@ -63,12 +63,12 @@ class Reader:
         for picture in self.still(member, max_side=64):
             yield picture.taken
 
-    def probe(self, member: Member | None) -> Iterator["Video"]:
+    def probe(self, member: Member | None) -> Iterator[Video]:
         from cpnet.video.probe import probe
 
         yield probe(self._video_file(member))
 
-    def frames(self, member: Member | None, video: "Video", times: Sequence[int], max_side: int) -> Iterator["Sample"]:
+    def frames(self, member: Member | None, video: Video, times: Sequence[int], max_side: int) -> Iterator[Sample]:
         from cpnet.video.sample import sample
 
         yield from sample(self._video_file(member), video, times, max_side)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from cpnet.cameras.origin import Origin, find_origin
 from cpnet.errors import UnreadableError
@@ -22,7 +22,6 @@ from pipelines.count.units import UNIT_FRAMES, Item, Refusal, Still, Stretch, Un
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
-T = TypeVar("T")
 
 
 @dataclass
@@ -61,7 +60,7 @@ def split(job: Job, pending: Pending) -> Split:
     return result
 
 
-def packed(things: Iterable[T], frames: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+def packed[T](things: Iterable[T], frames: Callable[[T], int], limit: int) -> Iterator[list[T]]:
     """Consecutive things, as many together as have at most `limit` frames."""
     group: list[T] = []
     total = 0

@@ -25,7 +25,7 @@ class Stretch:
     source: str
     origin: Origin
     member: Member | None
-    video: "Video"
+    video: Video
     start: Start
     slots: range
     """Microseconds into the video."""

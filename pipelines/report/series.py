@@ -51,7 +51,7 @@ class Series:
     """A group's total that lacks one of its cameras, and so is a lower bound."""
 
     @classmethod
-    def of(cls, times: Values, counts: Values, every_s: float, is_stated: bool = False) -> "Series":
+    def of(cls, times: Values, counts: Values, every_s: float, is_stated: bool = False) -> Series:
         """`times` rise. The interval is read from them, as it may have changed, but a trickle is not taken for one."""
         steps = np.diff(times, append=np.nan)
         usual = every_s if is_stated or len(times) < 4 else min(float(np.nanmedian(steps)), LONGEST_INTERVAL_S)
@@ -60,7 +60,7 @@ class Series:
         return cls(times, np.where(steps <= SLACK * interval, steps, interval), counts, np.zeros(len(times), bool))
 
     @classmethod
-    def total(cls, members: Sequence["Series"], step_s: float) -> "Series":
+    def total(cls, members: Sequence[Series], step_s: float) -> Series:
         """At each step, the sum of the samples that stand for that moment."""
         times = np.unique(np.concatenate([np.round(member.times / step_s) * step_s for member in members]))
         counts = np.array([member.at(times + step_s / 2) for member in members])
@@ -73,10 +73,10 @@ class Series:
         ends, counts = np.r_[-np.inf, self.times + self.spans][before], np.r_[np.nan, self.counts][before]
         return np.where(moments < ends, counts, np.nan)
 
-    def where(self, mask: Mask) -> "Series":
+    def where(self, mask: Mask) -> Series:
         return Series(self.times[mask], self.spans[mask], self.counts[mask], self.incomplete[mask])
 
-    def with_counts(self, counts: Values) -> "Series":
+    def with_counts(self, counts: Values) -> Series:
         return replace(self, counts=counts).where(~np.isnan(counts))
 
     @property

@@ -3,6 +3,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -11,11 +12,16 @@ from onnxruntime import InferenceSession
 from PIL import Image, ImageSequence
 
 import cpnet
+from cpnet.architecture import ABLATIONS
 from cpnet.hardware import has_vnni
+from cpnet.network import CPNet
 from cpnet.network.quantised import quantise
 from cpnet.runtime.calibration import calibrate, holds_to_exact
+from cpnet.runtime.graph import to_onnx
 from cpnet.runtime.openvino import OpenVinoBackend
+from cpnet.runtime.operators import Graph
 from cpnet.runtime.pytorch import TorchBackend
+from cpnet.runtime.tracing import trace
 from cpnet.weights import Calibration, encode_weights, parse_weights, read_weights
 from pipelines.synthetic import crowd
 from tests.support.footage import write_photo
@@ -33,6 +39,21 @@ def in_float32(request, toy_model):
 def test_one_converted_graph_is_the_network_at_any_size(in_float32, height, width):
     converted, exact = (backend([SCENES[-1][:height, :width]])[0] for backend in in_float32)
     np.testing.assert_allclose(converted, exact, rtol=2e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_every_ablation_converts_to_valid_onnx_that_is_its_network(name):
+    architecture = replace(ABLATIONS[name], front_width_divisor=8, branch_width=8, regression_widths=(16, 16))
+    weights = parse_weights(encode_weights(CPNet(architecture).state_dict(), architecture, 2048, {"steps": 1}), name)
+    onnx.checker.check_model(graph := to_onnx(weights), full_check=True)
+    ((converted,),) = InferenceSession(graph).run(None, {"pixels": SCENES[1][None]})
+    np.testing.assert_allclose(converted, TorchBackend(weights, True, "cpu")(SCENES[1:2])[0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("forward", [torch.tanh, lambda x: x / x.shape[1], lambda x: x if x.any() else x + x])
+def test_tracing_refuses_what_it_could_not_carry_to_other_pictures(forward):
+    with pytest.raises(NotImplementedError, match="no ONNX form"):
+        trace(forward, torch.ones(1, 3), Graph(), "input")
 
 
 def test_no_density_is_negative_however_sure_the_model_is_of_nobody(toy_model):
@@ -177,6 +198,8 @@ def test_a_small_frame_is_enlarged_but_counted_on_its_own_grid_and_so_is_it_in_o
         assert result.density.shape == exported.shape == cells
         assert result.count == pytest.approx(network([seen])[0].sum(), rel=1e-5)
         assert exported.sum() == pytest.approx(result.count, rel=0.02, abs=0.05)
+        # Only the enlarged pixels' rounding differs, so a cell that is out of place would show.
+        assert np.abs(exported - result.density).sum() < 0.1 * result.count
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")

@@ -155,6 +155,18 @@ def test_the_start_time_comes_from_the_container(tmp_path):
     assert probed(write_video(tmp_path / "b.mp4")).started is None
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_metadata_that_is_not_utf8_does_no_harm(tmp_path, name):
+    def name_the_camera(stream):
+        stream.container.metadata["title"] = stream.metadata["handler_name"] = "camera name"
+
+    write_video(path := tmp_path / name, created="2025-01-10T08:00:05Z", prepare=name_the_camera)
+    assert b"camera name" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"camera name", "Tür 大门 1".encode("gbk")))
+    video = probed(path)
+    assert (video.started, video.duration) == (datetime(2025, 1, 10, 8, 0, 5, tzinfo=UTC), 12 * SECOND)
+
+
 def test_a_raw_stream_without_a_frame_rate_says_that_one_was_assumed(tmp_path):
     untimed = {"x265-params": "log-level=none:pools=none:vui-timing-info=0"}
     assert probed(write_video(tmp_path / "a.hevc", codec="libx265", options=untimed)).rate_is_assumed

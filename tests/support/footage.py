@@ -56,7 +56,7 @@ def write_video(
             container.metadata["creation_time"] = created
         settings = {"g": str(3 * fps)} | defaults.get(codec, {"bf": "2"}) | (options or {})
         stream = container.add_stream(codec, fps, options=settings)
-        stream.height, stream.width = draw(0).shape[:2]
+        stream.codec_context.height, stream.codec_context.width = draw(0).shape[:2]
         stream.codec_context.time_base = tick
         stream.codec_context.thread_count = 1
         prepare(stream)
