@@ -14,10 +14,15 @@ from typing import IO, NamedTuple
 from cpnet.errors import UnreadableError, describe
 from pipelines.storage import printable
 
+try:
+    from compression.zstd import ZstdError
+except ImportError:  # Python was built without Zstandard, so nothing can raise it.
+    from zlib import error as ZstdError  # type: ignore[assignment]
+
 MAX_MEMBERS = 1_000_000
 MAX_EXPANSION = 200
 FREE_EXPANSION_BYTES = 512 * 2**20
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, OSError, UnicodeError)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError, EOFError, OSError, UnicodeError)
 
 
 class Member(NamedTuple):

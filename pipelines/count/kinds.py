@@ -22,15 +22,15 @@ REMEDIES = {
         (".g64", ".g64x", ".blk", ".sec", ".cva", ".n3r", ".irf", ".arv", ".ave", ".bvr", ".ubv", ".mjpg", ".mjpeg"),
         "this recorder format is not supported; export it as MP4 with the recorder's own player",
     ),
-    **dict.fromkeys((".rar", ".7z", ".tzst"), "this archive format is not supported; unpack it, or use zip or tar"),
+    **dict.fromkeys((".rar", ".7z"), "this archive format is not supported; unpack it, or use zip or tar"),
 }
 KINDS = {
     **dict.fromkeys(images.SUFFIXES, Kind.STILL),
     **dict.fromkeys(video.SUFFIXES, Kind.VIDEO),
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz"), Kind.ARCHIVE),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tzst"), Kind.ARCHIVE),
+    **dict.fromkeys((".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"), Kind.ARCHIVE),
     **dict.fromkeys(REMEDIES, Kind.UNSUPPORTED),
 }
-REMEDIES[".tar.zst"], KINDS[".tar.zst"] = REMEDIES[".tzst"], Kind.UNSUPPORTED
 
 
 def extension(path: str) -> str:

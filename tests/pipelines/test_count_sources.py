@@ -115,14 +115,14 @@ def test_a_glacier_object_fails_with_a_remedy_until_it_is_restored(count, bucket
     assert [row["status"] for row in count.rows()] == ["ok"] * 4
 
 
-def write_archive(path, members):
+def write_archive(path, members, zip_method=zipfile.ZIP_DEFLATED):
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".zip":
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        with zipfile.ZipFile(path, "w", zip_method) as archive:
             for name, content in members.items():
                 archive.writestr(name, content)
         return
-    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
+    with tarfile.open(path, f"w:{path.suffix.removeprefix('.tar').lstrip('.')}") as archive:
         for name, content in members.items():
             info = tarfile.TarInfo(name)
             info.size = len(content)
@@ -134,11 +134,11 @@ def test_archives_are_counted_in_place(count, place, tmp_path, toy_model, monkey
     pictures = {f"gate/{n}.jpg": write_photo(tmp_path / "p.jpg", n).read_bytes() for n in range(40)}
     video = write_video(io.BytesIO(), 25, 1, format="mp4").getvalue()
     others = {"../escape.jpg": pictures["gate/3.jpg"], "clip.mp4": video, "inner.zip": b"PK", "__MACOSX/._0.jpg": b"?"}
-    archives = ("a.tar", "a.tar.gz", "a.zip")
+    archives = ("a.tar", "a.tar.gz", "a.tar.zst", "a.zip")
     for name in archives:
         write_archive(tmp_path / "in" / name, pictures | others)
     source = place.put(tmp_path / "in", "in")
-    assert count(source, status=3) == {"partial": 3}
+    assert count(source, status=3) == {"partial": 4}
     counter = cpnet.load(toy_model)
     for name in archives:
         rows = [row for row in count.rows() if row["source"].startswith(f"{source}/{name}/")]
@@ -147,7 +147,7 @@ def test_archives_are_counted_in_place(count, place, tmp_path, toy_model, monkey
         assert "archive inside an archive" in by_member["inner.zip"]["error"]
         assert all(by_member[member]["count"] == pytest.approx(counter(p).count) for member, p in pictures.items())
     assert not list(tmp_path.parent.rglob("escape.jpg"))
-    assert count(source) == {"unchanged": 3}
+    assert count(source) == {"unchanged": 4}
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])
@@ -162,6 +162,17 @@ def test_a_truncated_archive_gives_what_it_has_and_is_mended_by_a_whole_copy(cou
     path.write_bytes(whole)
     assert count(path) == {"counted": 1}
     assert names(count.rows()) == [f"{n}.jpg" for n in range(10)]
+
+
+@pytest.mark.parametrize("name", ["a.tar.zst", "a.zip"])
+def test_damaged_zstandard_data_is_the_files_fault_and_is_not_tried_every_night(count, tmp_path, name):
+    path, photo = tmp_path / "in" / name, write_photo(tmp_path / "p.bmp").read_bytes()
+    write_archive(path, {f"{n}.bmp": photo[:-1] + bytes([n]) for n in range(9)}, zipfile.ZIP_ZSTANDARD)
+    content = path.read_bytes()
+    last_frame = content.rindex(b"\x28\xb5\x2f\xfd")
+    path.write_bytes(content[: last_frame + 4] + b"\xff" * 8 + content[last_frame + 12 :])
+    count(path, status=3)
+    assert count(path) == {"unchanged": 1}
 
 
 def test_a_rewritten_archive_drops_its_untimed_members_and_keeps_its_recordings(count, tmp_path):
