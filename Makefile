@@ -1,4 +1,3 @@
-PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
@@ -7,9 +6,8 @@ SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+$(INSTALLED): .python-version pyproject.toml constraints.txt
+	scripts/install.sh .venv --constraints constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -28,6 +26,6 @@ test: lint
 test-all: test
 	$(BIN)/pytest -m slow $(SIDE_BY_SIDE)
 
-# Installs a wheel and the last commit, each into a new environment. It takes minutes, so CI leaves it out.
-check-install:
-	PYTHON=$(PYTHON) tests/check_install.sh
+# Installs a wheel and the last commit, each into a new environment.
+check-install: install
+	scripts/check_install.sh

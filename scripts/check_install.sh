@@ -1,20 +1,24 @@
 #!/usr/bin/env bash
-# Each way of installing, in a new environment outside the checkout, must count a photo and run the demo.
+# A wheel and the last commit are each installed as a user would: outside the checkout, with the newest libraries.
+# Each must then count, export and run the demo.
 set -euo pipefail
 repository="$(cd "$(dirname "$0")/.." && pwd)"
 scratch="$(mktemp -d)"
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
-export CPNET_HOME="$scratch/home"
+export PATH="$scratch/environment/bin:$PATH:$repository/.venv/bin"
 
-"${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir wheels "$repository"
+uv build --quiet --wheel --python "$repository/.venv" --out-dir wheels "$repository"
 for source in wheels/*.whl "git+file://$repository"; do
-    "${PYTHON:-python3}" -m venv --clear environment
-    environment/bin/pip install --quiet --no-compile --constraint "$repository/constraints.txt" "$source"
+    rm -rf environment
+    export CPNET_HOME="$(mktemp -d -p "$scratch")"
+    "$repository/scripts/install.sh" environment "$source"
+    cpnet demo demo | grep '^Report: '
     for model in cpnet-lite cpnet; do
-        environment/bin/cpnet count "$repository/tests/fixtures/0.1.0/photo.jpg" --model "$model" --json | grep '"ok"'
+        cpnet count "$repository/tests/fixtures/0.1.0/photo.jpg" demo/archive --every 2m --model "$model"
+        cpnet export "$model" --out model.onnx
+        python -c 'import onnx; onnx.checker.check_model("model.onnx", full_check=True)'
     done
-    environment/bin/cpnet demo demo | grep '^Report: '
     echo "Passed: $source"
 done
