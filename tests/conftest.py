@@ -7,6 +7,7 @@ from io import StringIO
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "RAY_", "CPNET_"))]:
@@ -16,6 +17,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Tests run side by side, and OpenMP threads that wait for a busy core slow everything a hundredfold.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Or Ray's workers would get almost no time beside another test.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 from cpnet.examples import select_split  # noqa: E402
@@ -25,14 +28,25 @@ from cpnet.weights import encode_weights  # noqa: E402
 from pipelines import cli, synthetic  # noqa: E402
 from pipelines.prepare import load_labelled  # noqa: E402
 
-pytest_plugins = ["tests.support.s3"]
+pytest_plugins = ["tests.support.deprecations", "tests.support.s3"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory, worker_id):
+    """The same for all workers of this run."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
 @pytest.fixture(scope="session", autouse=True)
-def cpnet_home(tmp_path_factory):
-    os.environ["CPNET_HOME"] = str(tmp_path_factory.mktemp("home"))
+def cpnet_home(tmp_path_factory, shared_folder):
+    """Each worker has a registry of its own, but a model is converted only once."""
+    home = tmp_path_factory.mktemp("home")
+    (shared_folder / "converted").mkdir(exist_ok=True)
+    (home / "converted").symlink_to(shared_folder / "converted")
+    os.environ["CPNET_HOME"] = str(home)
 
 
 @pytest.fixture(scope="session")
@@ -49,13 +63,15 @@ def toy_splits(toy_data):
 
 
 @pytest.fixture(scope="session")
-def toy_model(toy_splits, tmp_path_factory):
+def toy_model(toy_splits, shared_folder):
     """A small network, really trained, so that counts differ between pictures."""
-    recipe = replace(TINY, epochs=25)
-    trainer = Trainer(fresh_network(recipe), recipe, *toy_splits)
-    steps = sum(1 for _ in trainer.run())
-    path = tmp_path_factory.mktemp("model") / "toy.safetensors"
-    path.write_bytes(encode_weights(trainer.state.best_weights, recipe.architecture, 2048, {"steps": steps}))
+    path = shared_folder / "toy.safetensors"
+    with FileLock(shared_folder / "toy.lock"):
+        if not path.exists():
+            recipe = replace(TINY, epochs=25)
+            trainer = Trainer(fresh_network(recipe), recipe, *toy_splits)
+            steps = sum(1 for _ in trainer.run())
+            path.write_bytes(encode_weights(trainer.state.best_weights, recipe.architecture, 2048, {"steps": steps}))
     return path
 
 

@@ -43,6 +43,7 @@ def test_it_has_seen_every_training_image_and_no_test_image(shanghaitech, model)
     assert all((example.digest in seen) == (example.split == "train") for example in shanghaitech)
 
 
+@pytest.mark.parametrize("model", [pytest.param("cpnet", marks=pytest.mark.slow), "cpnet-lite"])
 def test_real_crowds_are_counted_well_and_the_default_path_holds_to_exact(shanghaitech, model):
     examples = select_split(shanghaitech, "val")[::12]
     counters = cpnet.load(model), cpnet.load(model, exact=True)

@@ -4,12 +4,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors import safe_open
 
 from cpnet.architecture import ABLATIONS, LITE, Architecture
 from cpnet.network import CPNet
 from cpnet.network.blocks import IEM, MBG, Convolution
-from cpnet.network.frontend import MobileFrontEnd, VggFrontEnd, imagenet_file
+from cpnet.network.frontend import MobileFrontEnd, VggFrontEnd
 from cpnet.network.strips import forward_in_strips
 from cpnet.training.loop import fresh_network
 from cpnet.training.recipes import LIGHT, PAPER, TINY
@@ -38,9 +37,13 @@ def test_the_published_shape():
     assert all(parameter.grad is not None for parameter in network.parameters())
 
 
-def test_the_front_end_starts_from_imagenet():
-    with safe_open(imagenet_file(VggFrontEnd.hub_repository), "pt") as vgg:
-        assert torch.equal(fresh_network(PAPER).front[14].weight, vgg.get_tensor("features.14.weight"))
+@pytest.mark.slow  # Its weights are 530 MB.
+def test_the_front_end_computes_what_imagenets_vgg_does():
+    import timm
+
+    theirs = timm.create_model(VggFrontEnd.hub_repository.removeprefix("timm/"), pretrained=True)
+    pixels = torch.randn(1, 3, 40, 56)
+    torch.testing.assert_close(fresh_network(PAPER).front(pixels), theirs.features[:16](pixels))
 
 
 def test_the_branch_generator_interleaves_its_two_halves():
@@ -81,13 +84,18 @@ def test_no_pixel_beyond_a_front_ends_reach_matters(front):
     assert 640 - front.reach_px <= rows.min() < rows.max() < 672 + front.reach_px
 
 
-def test_the_light_network_has_the_same_body_on_imagenets_mobilenet():
+def test_the_light_network_has_the_same_body():
     modules = [type(module).__name__ for module in CPNet(LITE).modules()]
     assert [modules.count(name) for name in ("FEU", "MBG", "IEM", "MRFF")] == [18, 2, 2, 1]
-    with safe_open(imagenet_file(MobileFrontEnd.hub_repository), "pt") as hub:
-        loaded = LIGHT_NETWORK.front.state_dict()
-        assert torch.equal(loaded["blocks.3.5.pw_proj.0.weight"], hub.get_tensor("blocks.3.5.pw_proj.conv.weight"))
-        assert torch.equal(loaded["blocks.1.0.1.running_var"], hub.get_tensor("blocks.1.0.bn1.running_var"))
+
+
+def test_the_light_front_end_computes_what_timms_mobilenet_does():
+    import timm
+
+    theirs = timm.create_model(MobileFrontEnd.hub_repository.removeprefix("timm/"), pretrained=True).eval()
+    ours, pixels = LIGHT_NETWORK.front, torch.randn(1, 3, 70, 97)
+    expected = theirs.blocks[:4](theirs.bn1(theirs.conv_stem(pixels)))
+    torch.testing.assert_close(torch.nn.Sequential(ours.stem, *ours.blocks)(pixels), expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("layout", [{"dilation": 2}, {"dilation": 3}, {"stride": 2}])

@@ -53,6 +53,7 @@ def test_the_papers_recipe_learns_and_decays_by_the_epoch(toy_splits):
     assert sum(step.loss for step in steps[-9:]) < sum(step.loss for step in steps[:9]) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ABLATIONS)
 def test_each_ablation_learns(toy_splits, name):
     recipe = find_recipe(name, ["shanghaitech-a"])

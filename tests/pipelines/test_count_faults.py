@@ -16,6 +16,8 @@ from tests.support.footage import crowd_frames, write_photo, write_video
 from tests.support.processes import alive, family, started, wait_until
 from tests.support.s3 import SEAWEEDFS
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = ("--exact", "--every", "1s")
 DECODER = "pipelines.count.decoder"
 
@@ -108,7 +110,6 @@ def test_the_driver_is_killed_twice(night, engine):
     kill_at_random_moments(night, [engine, "local"], seed=0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("place", ["disk", "seaweedfs"], indirect=True)
 def test_the_driver_is_killed_twenty_times(night):
     kill_at_random_moments(night, ["ray", "local", "local", "local"] * 5, seed=1)
@@ -199,7 +200,6 @@ pipelines.cli.main(sys.argv[1:])
 """
 
 
-@pytest.mark.slow
 def test_separate_decode_and_inference_stages_give_the_same_rows(archive, undisturbed, count, toy_model):
     arguments = ["count", archive, *SETTINGS, "--model", toy_model, "--out", count.out]
     finished = subprocess.run([sys.executable, "-c", ON_A_GPU_CLUSTER, *arguments], capture_output=True, timeout=240)

@@ -24,6 +24,8 @@ from pipelines.registry import resolve
 from tests.support.footage import write_photo
 from tests.support.processes import family, free_port, is_listening, started, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 class RecordingProxy(socketserver.ThreadingTCPServer):
     def __init__(self):
@@ -58,6 +60,7 @@ def demo(tmp_path_factory):
     root, proxy = tmp_path_factory.mktemp("demo"), RecordingProxy()
     (root / "user").mkdir()
     environment = {"PATH": os.environ["PATH"], "HOME": str(root / "user")}
+    environment |= {name: os.environ[name] for name in ("PYTHONWARNINGS", "RAY_worker_niceness")}
     proxies = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), f"http://127.0.0.1:{proxy.server_address[1]}")
     for name, value in (proxies | {"no_proxy": "127.0.0.1,localhost"}).items():
         environment[name] = environment[name.upper()] = value

@@ -13,6 +13,8 @@ from tests.support.datasets import write_qnrf
 from tests.support.footage import write_photo
 from tests.support.processes import free_port, started, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def head(tmp_path_factory):

@@ -18,7 +18,8 @@ def cvat(labels=LABELS, size='width="160" height="120"'):
         shapes = f'<points label="head" points="{";".join(f"{x},{y}" for x, y in points)}"/>' if points else ""
         return f'<image id="0" name="upload/{name}" {size}>{shapes}</image>'
 
-    return f"<annotations><version>1.1</version>{''.join(map(element, labels, labels.values()))}</annotations>"
+    images = "".join(map(element, labels, labels.values(), strict=True))
+    return f"<annotations><version>1.1</version>{images}</annotations>"
 
 
 def label_studio():

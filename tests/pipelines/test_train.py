@@ -18,6 +18,7 @@ from pipelines.train.worker import Task
 from tests.support.processes import alive, family, started, wait_until
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it needs two CPU workers")
 def test_two_workers_take_the_step_of_one_worker_with_the_doubled_batch(toy_splits, tmp_path):
     training, validation = toy_splits[0][:8], toy_splits[1][:3]

@@ -139,6 +139,6 @@ def bucket(request, monkeypatch):
     return _bucket(request, monkeypatch)
 
 
-@pytest.fixture(params=["disk", *SERVERS])
+@pytest.fixture(params=["disk", pytest.param("moto", marks=pytest.mark.slow), SEAWEEDFS])
 def place(request, monkeypatch, tmp_path):
     return Disk(tmp_path / "place") if request.param == "disk" else _bucket(request, monkeypatch)
