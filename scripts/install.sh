@@ -45,4 +45,5 @@ if grep '^torch==' "$repository/constraints.txt" |
 else
     echo "PyTorch's index offers no build for this machine, or cannot be reached; taking the usual one." >&2
 fi
-"$uv" pip install "${options[@]}" "$@"
+# Where Python may not write bytecode, as in many containers, every start would otherwise take seconds longer.
+"$uv" pip install --compile-bytecode "${options[@]}" "$@"
