@@ -10,14 +10,14 @@ from itertools import islice
 
 import torch
 
-from cpnet.architecture import ABLATIONS
 from cpnet.examples import select_split
-from cpnet.hardware import keep_freed_memory
-from cpnet.losses import LOSSES
+from cpnet.network.architecture import ABLATIONS
+from cpnet.runtime.hardware import keep_freed_memory
+from cpnet.training.crops import Crops
 from cpnet.training.loop import Trainer, fresh_network
+from cpnet.training.losses import LOSSES
 from cpnet.training.recipes import find_recipe
-from cpnet.training.samples import Samples
-from pipelines.prepare import load_labelled
+from pipelines.datasets.preparation import load_labelled
 
 VALIDATION_CROPS = 8
 
@@ -25,7 +25,7 @@ VALIDATION_CROPS = 8
 @torch.no_grad()
 def held_out_loss(trainer: Trainer) -> float:
     """With the batch's own statistics, as the running ones have not settled yet."""
-    batch = Samples(trainer.validation, trainer.recipe).batch(range(VALIDATION_CROPS))
+    batch = Crops(trainer.validation, trainer.recipe).batch(range(VALIDATION_CROPS))
     pixels, target = (torch.from_numpy(part).to(trainer.device) for part in batch)
     return float(LOSSES[trainer.recipe.loss](trainer.state.network.train()(pixels), target))
 

@@ -12,13 +12,13 @@ import json
 from pathlib import Path
 
 from cpnet.examples import FOLDS, select_split
-from cpnet.hardware import best_device, cores, keep_freed_memory
-from cpnet.metrics import score, summarise
-from cpnet.training.loop import Trainer, fresh_network
-from cpnet.training.product import weights_file
-from cpnet.training.recipes import adjusted, find_recipe
+from cpnet.labels.scores import score, summarise
+from cpnet.runtime.hardware import best_device, cores, keep_freed_memory
+from cpnet.training.loop import Trainer
+from cpnet.training.recipes import find_recipe
+from cpnet.training.setup import Method, Setup
 from cpnet.weights import read_weights
-from pipelines.prepare import load_labelled
+from pipelines.datasets.preparation import load_labelled
 
 # With a time budget, the clock ends the run.
 ENDLESS_EPOCHS = 10**6
@@ -26,31 +26,24 @@ GPU_BATCH_SIZE = 32
 
 
 def run(options: argparse.Namespace, fold: int | None) -> list:
-    data = load_labelled(options.data)
-    training, validation, test = (select_split(data.examples, split, fold) for split in ("train", "val", "test"))
-    if not (test := [example for example in test if not example.is_undivided]):
+    data, on_gpu = load_labelled(options.data), best_device().type == "cuda"
+    if not (test := [example for example in select_split(data.examples, "test", fold) if not example.is_undivided]):
         raise SystemExit("the data has no test split to score; use cpnet train and cpnet evaluate")
-    recipe = find_recipe(options.recipe, {example.dataset for example in training})
-    initial, on_gpu = options.init and read_weights(options.init), best_device().type == "cuda"
     overrides = {"epochs": ENDLESS_EPOCHS} if options.minutes else {}
-    if on_gpu and recipe.vary_footage:  # The paper's recipes keep their batch.
+    if on_gpu and find_recipe(options.recipe).vary_footage:  # The paper's recipes keep their batch.
         overrides |= {"batch_size": GPU_BATCH_SIZE, "train_front": True}
-    overrides |= json.loads(options.set)
-    recipe = adjusted(recipe, overrides, initial.architecture if initial else None, data.max_side)
-    network = initial.network() if initial else fresh_network(recipe)
-    loaders = cores() - 1 if on_gpu else 0
-    trainer = Trainer(network, recipe, training, validation, minutes=options.minutes, loader_processes=loaders)
+    method = Method(options.recipe, overrides | json.loads(options.set), options.minutes, fold)
+    setup = Setup(method, data.examples, data.max_side, options.init and read_weights(options.init))
+    pace = {"minutes": options.minutes, "loader_processes": cores() - 1 if on_gpu else 0}
+    trainer = Trainer(setup.network(), setup.recipe, setup.training, setup.validation, **pace)
     for step in trainer.run():
         if step.validation:
             print(f"step {step.number}, {step.done:.0%} done: validation MAE {step.validation['mae']:.1f}", flush=True)
     state = trainer.state
-    history = {"recipe": options.recipe, "steps": state.best_step, "val_mae": state.best_mae}
-    content = weights_file(
-        state.best_weights, recipe.architecture, data.max_side, history, (training, validation), initial
-    )
+    content = setup.weights_file(state.best_weights, state.best_step, state.best_mae)
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / f"{options.recipe}{f'-fold-{fold}' if fold else ''}.safetensors").write_bytes(content)
-    network.load_state_dict(state.best_weights)
+    state.network.load_state_dict(state.best_weights)
     return [score(e, trainer.predict(e), (e.width, e.height)) for e in test]
 
 

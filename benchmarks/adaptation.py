@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cpnet.labels.tools import Marked, cvat
-from pipelines.prepare import load_labelled
+from cpnet.labels.tools import Annotation, cvat
+from pipelines.datasets.preparation import load_labelled
 
 
 def cpnet(*arguments: object, check: bool = True) -> str:
@@ -37,12 +37,14 @@ def main(root: Path, folder: Path, base_epochs: int, minutes: float) -> None:
     images = []
     for example in load_labelled([str(part_b / "train_data")]).examples[::13][:30]:
         (folder / "frames" / Path(example.name).name).write_bytes(bytes(example.image))
-        images.append(Marked(Path(example.name).name, "", (example.width, example.height), example.points_xy.tolist()))
+        images.append(
+            Annotation(Path(example.name).name, "", (example.width, example.height), example.points_xy.tolist())
+        )
     (folder / "frames/annotations.xml").write_bytes(cvat.write(images))
     cpnet("train", part_a, "--epochs", base_epochs, "--register", "site")
     cpnet("train", folder / "frames", "--init", "models:/site/1", "--minutes", minutes, "--register", "site")
 
-    from pipelines import tracking
+    from pipelines.models import tracking
 
     tracking.client().set_registered_model_alias("site", "champion", "2")
     # One refused promotion scores both models on the same images.

@@ -13,18 +13,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from cpnet.times import Window
 from pipelines import storage
-from pipelines.count.job import Job, Model
+from pipelines.count.job import Footage, Job, Output, ResolvedModel
 from pipelines.count.plan import plan
 from pipelines.count.summary import Summary
-from pipelines.table import SCHEMA, CountsTable
+from pipelines.results.table import SCHEMA, CountsTable
 
 FIRST_DAY = date(2025, 1, 1)
 CAMERAS = 20
@@ -32,8 +31,8 @@ NEW_FILES = 100
 
 
 def job_for(folder: Path, since: str | None = None) -> Job:
-    window = Window.parse(since, None, UTC)
-    return Job((str(folder / "archive"),), {None: Model("model")}, out=str(folder / "results"), window=window)
+    footage = Footage.select(folder / "archive", since=since)
+    return Job(footage, Output(folder / "results"), models={None: ResolvedModel("model")})
 
 
 def add_files(folder: Path, day: date, files: int) -> str:
@@ -58,21 +57,22 @@ def rows_for(folder: Path, day: date, files: int, frames_per_file: int) -> pa.Ta
         "count": np.random.default_rng(0).uniform(0, 500, len(which)),
     }
     same = {"status": "ok", "model": "model", "unit": 0, "units": 1, "retry": False, "path_day": str(day)}
-    same["settings"] = (job := job_for(folder)).settings_hash(job.cameras.default, listed[0].url)
+    same["settings"] = (job := job_for(folder)).settings_hash(job.footage.cameras.default, listed[0].url)
     arrays = [columns.get(f.name, pa.repeat(pa.scalar(same.get(f.name), f.type), len(which))) for f in SCHEMA]
     return pa.table(arrays, schema=SCHEMA)
 
 
 def measure(folder: Path, since: str | None) -> None:
     started, job, summary = time.perf_counter(), job_for(folder, since), Summary()
-    table = CountsTable.open(str(job.out))
+    table = CountsTable.open(job.output.folder)
     opened_s = time.perf_counter() - started
     with plan(job, table, summary) as planned:
         new = sum(1 for _ in planned.pending)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
         f"{'--since ' + since if since else 'full sweep'}: table opened in {opened_s:.2f} s, planned in "
-        f"{time.perf_counter() - started:.2f} s and {megabytes:.0f} MB; {summary.unchanged:,} unchanged, {new} new"
+        f"{time.perf_counter() - started:.2f} s and {megabytes:.0f} MB; "
+        f"{summary.files.unchanged:,} unchanged, {new} new"
     )
 
 

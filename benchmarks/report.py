@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pipelines.table import ZONE, CountsTable
+from pipelines.results.table import ZONE, CountsTable
 from tests.support.results import browser_page, minutes_table
 
 CAMERAS, MINUTES = 50, 30 * 1440

@@ -7,7 +7,6 @@ python benchmarks/robustness.py --exact ShanghaiTech
 """
 
 import argparse
-import io
 from pathlib import Path
 
 import numpy as np
@@ -17,22 +16,18 @@ from scipy.spatial import KDTree
 
 import cpnet
 from cpnet.examples import select_split
-from cpnet.runtime.calibration import holds_to_exact
-from pipelines.prepare import load_labelled
+from cpnet.media.pictures import encoded
+from cpnet.runtime.quantisation import within_tolerance
+from pipelines.datasets.preparation import load_labelled
 
 RADII_PX = (8, 16)
 
 
-def compressed(image: Image.Image, quality: int) -> bytes:
-    image.save(file := io.BytesIO(), "JPEG", quality=quality)
-    return file.getvalue()
-
-
 CHANGES = {
     "mirrored": ImageOps.mirror,
-    "JPEG at 50": lambda image: compressed(image, 50),
+    "JPEG at 50": lambda image: encoded(image, quality=50),
     "enlarged 2x": lambda image: ImageOps.scale(image, 2),
-    "JPEG at 15": lambda image: compressed(image, 15),
+    "JPEG at 15": lambda image: encoded(image, quality=15),
     "halved": lambda image: ImageOps.scale(image, 0.5),
     "a third as bright": lambda image: ImageEnhance.Brightness(image).enhance(1 / 3),
 }
@@ -70,7 +65,7 @@ def against_exact(model: str, examples: list) -> None:
     gaps, labelled = np.abs(default / exact - 1), [example.count for example in examples]
     errors = " and ".join(f"{np.abs(own - labelled).mean():.2f}" for own in (default, exact))
     print(f"{len(gaps)} images: {gaps.mean():.2%} mean, {gaps.max():.2%} worst; MAE {errors} (default, exact)")
-    print(f"within the tolerance: {holds_to_exact(default, exact, labelled)}")
+    print(f"within the tolerance: {within_tolerance(default, exact, labelled)}")
 
 
 def points(counter: cpnet.Counter, examples: list) -> None:

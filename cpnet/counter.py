@@ -1,7 +1,6 @@
 """The one Counter, behind the Python API, `count`, `evaluate` and registered models."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -11,14 +10,15 @@ import numpy as np
 from PIL import Image
 
 from cpnet import DEFAULT_MODEL
-from cpnet.architecture import STRIDE
-from cpnet.enlarging import with_enlarging
 from cpnet.errors import CpnetError, UsageError
-from cpnet.flags import frame_flags
-from cpnet.hardware import cores
-from cpnet.images import Floats, ImageLike, Picture, load_picture
-from cpnet.regions import Grid, Region
-from cpnet.runtime import choose_backend
+from cpnet.files import Location
+from cpnet.maps.grid import STRIDE, Grid
+from cpnet.maps.regions import Region
+from cpnet.media.pictures import Floats, ImageLike, Picture, load_picture
+from cpnet.media.quality import frame_flags
+from cpnet.runtime.backends import choose_backend
+from cpnet.runtime.enlarging import with_enlarging
+from cpnet.runtime.hardware import cores
 from cpnet.threads import map_in_threads
 from cpnet.weights import Weights, read_weights
 
@@ -27,11 +27,14 @@ MAX_STREAMS = 8
 
 
 def stream_count(threads: int | None = None) -> int:
+    """Return how many images are counted at once on so many threads, or on all cores."""
     return min(threads or cores(), MAX_STREAMS)
 
 
 @dataclass(frozen=True)
 class Result:
+    """One image's count, density map and flags."""
+
     count: float
     density: Floats = field(repr=False)
     """(rows, columns) people per cell, over the whole upright image. It sums to `count`."""
@@ -50,14 +53,14 @@ class Result:
 
     def points(self) -> Floats:
         """(round(count), 2) likely head positions: x, y in the upright image's pixels."""
-        from cpnet.points import locate_heads
+        from cpnet.maps.points import locate_heads
 
         points_xy = locate_heads(self.density) * self.cell_px
         return np.minimum(points_xy, [self.width - 0.5, self.height - 0.5]).astype(np.float32)
 
 
 class Counter:
-    """Several threads may share one."""
+    """Counts the people in images, with one model. Several threads may share one."""
 
     def __init__(
         self,
@@ -106,8 +109,7 @@ class Counter:
         """Count each picture within its region."""
         pairs = list(zip(pictures, regions, strict=True))
         seen = [region.cut(p.pixels) if region else p.pixels for p, region in pairs]
-        # What was shrunk to a low cap is not enlarged again.
-        factors = [self._enlargement(p.width, p.height) if len(p.pixels) == p.height else 1 for p in pictures]
+        factors = [self._enlargement(p.width, p.height, shrunk=len(p.pixels) < p.height) for p in pictures]
         densities = with_enlarging(self._backend, seen, factors)
         return [self._result(*pair, density) for pair, density in zip(pairs, densities, strict=True)]
 
@@ -121,11 +123,11 @@ class Counter:
 
 
 def load(
-    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    model: Location = DEFAULT_MODEL,
     *,
     exact: bool = False,
     device: str | None = None,
     max_side: int | None = None,
 ) -> Counter:
-    """A Counter for a bundled name or a .safetensors file. `exact` is plain float32, the reference."""
+    """Load a Counter, for a bundled name or a .safetensors file. `exact` is plain float32, the reference."""
     return Counter(read_weights(model), exact=exact, device=device, max_side=max_side)

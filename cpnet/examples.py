@@ -3,14 +3,14 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import SupportsBytes
 
 import numpy as np
 
 from cpnet.errors import UsageError
-from cpnet.images import Floats, Pixels, load_picture
-from cpnet.regions import Region
+from cpnet.maps.regions import Region
+from cpnet.media.pictures import Floats, Pixels, load_picture
 
 SPLITS = ("train", "val", "test")
 FOLDS = 5
@@ -19,6 +19,8 @@ VALIDATION_EVERY = 10
 
 @dataclass(frozen=True, eq=False)
 class Example:
+    """One labelled image."""
+
     dataset: str
     name: str
     split: str | None
@@ -33,6 +35,7 @@ class Example:
     """The labelled count, which scores use. As in published scores, it includes labels outside the image."""
     digest: str
     """Of the original file, by which a model knows the images that it was trained on."""
+    _: KW_ONLY
     fold: int | None = None
     camera: str | None = None
     scene: str | None = None
@@ -42,10 +45,11 @@ class Example:
 
     @property
     def is_undivided(self) -> bool:
-        """One's own labels, which no benchmark has put in a split."""
+        """Whether it is of one's own labels, which no benchmark has put in a split."""
         return not (self.split or self.fold)
 
     def pixels(self) -> Pixels:
+        """Decode the image, as (height, width, 3) uint8 RGB."""
         return load_picture(bytes(self.image), max_side=max(self.width, self.height)).pixels
 
     def seen(self) -> tuple[Pixels, Floats]:
@@ -56,12 +60,13 @@ class Example:
         return self.region.cut(self.pixels()), self.points_xy - corner
 
     def within(self, region: Region) -> "Example":
+        """Restrict it to a region, dropping the heads outside."""
         points_xy = self.points_xy[region.holds(self.points_xy, self.width, self.height)]
         return replace(self, points_xy=points_xy, count=len(points_xy), region=region)
 
 
 def select_split(examples: Sequence[Example], split: str, fold: int | None = None) -> list[Example]:
-    """`val` is a tenth of each data set's training images, and `train` is the rest.
+    """Pick a split's examples. `val` is a tenth of each data set's training images, and `train` is the rest.
 
     Labels that nobody has divided serve whichever purpose they are given for.
     """

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from safetensors import SafetensorError
 
-from cpnet.architecture import Architecture
 from cpnet.errors import UsageError, describe
-from cpnet.files import read_bytes
+from cpnet.files import Location, read_bytes
+from cpnet.network.architecture import Architecture
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from cpnet.network import CPNet
+    from cpnet.network.model import CPNet
 
 FORMAT_VERSION = 2
 BUNDLED = Path(__file__).parent / "bundled"
@@ -26,7 +26,7 @@ SUFFIX = ".safetensors"
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Quantisation:
     """How coarsely a model may be computed without changing its counts."""
 
     precision: Literal["int8", "bfloat16", "float32"] = "bfloat16"
@@ -39,6 +39,8 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Weights:
+    """A weights file, with its metadata parsed."""
+
     name: str
     """What results call this model: it changes whenever the weights do."""
     content: bytes
@@ -46,7 +48,7 @@ class Weights:
     max_side: int
     """The size cap of the training images, which counting applies too."""
     training: dict[str, Any]
-    calibration: Calibration
+    quantisation: Quantisation
 
     @cached_property
     def seen_images(self) -> frozenset[str]:
@@ -54,10 +56,10 @@ class Weights:
         return frozenset(self.training.get("seen_images", ()))
 
     def network(self) -> "CPNet":
-        """In float32, on the CPU, ready for inference."""
+        """Build the network, in float32 on the CPU, ready for inference."""
         from safetensors.torch import load
 
-        from cpnet.network import CPNet
+        from cpnet.network.model import CPNet
 
         network = CPNet(self.architecture)
         try:
@@ -70,12 +72,12 @@ class Weights:
         return network.eval()
 
 
-def read_weights(reference: str | os.PathLike[str]) -> Weights:
-    """`reference` is a bundled name, or the path or URL of a .safetensors file."""
+def read_weights(reference: Location) -> Weights:
+    """Read a bundled model by name, or a .safetensors file by path or URL."""
     reference = os.fspath(reference)
     bundled = {path.stem: str(path) for path in sorted(BUNDLED.glob(f"*{SUFFIX}"))}
     if reference.startswith("models:"):
-        raise UsageError(f"load {reference} with mlflow.pyfunc.load_model or pipelines.registry.resolve")
+        raise UsageError(f"load {reference} with mlflow.pyfunc.load_model")
     if reference not in bundled and not reference.endswith(SUFFIX):
         raise UsageError(
             f"unknown model {reference!r}: give a bundled name ({', '.join(bundled)}), a {SUFFIX} file, "
@@ -89,6 +91,7 @@ def read_weights(reference: str | os.PathLike[str]) -> Weights:
 
 
 def parse_weights(content: bytes, name: str) -> Weights:
+    """Parse and check a weights file of any released format, without importing torch."""
     try:
         # The safetensors library reads metadata only from local files; the format puts it in a JSON header.
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
@@ -102,8 +105,8 @@ def parse_weights(content: bytes, name: str) -> Weights:
     layers: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in about["architecture"].items()
     }
-    calibration = Calibration(**about.get("calibration", {}))  # Format 1 has none.
-    return Weights(name, content, Architecture(**layers), about["max_side"], about["training"], calibration)
+    quantisation = Quantisation(**about.get("calibration", {}))  # Format 1 has none.
+    return Weights(name, content, Architecture(**layers), about["max_side"], about["training"], quantisation)
 
 
 def encode_weights(
@@ -111,13 +114,13 @@ def encode_weights(
     architecture: Architecture,
     max_side: int,
     training: dict[str, Any],
-    calibration: Calibration | None = None,
+    quantisation: Quantisation | None = None,
 ) -> bytes:
     """A weights file's content. `training` says where the weights came from, and must give the `steps` taken."""
     from safetensors.torch import save
 
     about = {"format": FORMAT_VERSION, "architecture": asdict(architecture), "max_side": max_side, "training": training}
-    about["calibration"] = asdict(calibration or Calibration())
+    about["calibration"] = asdict(quantisation or Quantisation())
     return save({name: _halved(tensor) for name, tensor in tensors.items()}, {"cpnet": json.dumps(about)})
 
 

@@ -1,6 +1,20 @@
 """Orchestration: storage, Ray, MLflow and the command line, around the science in `cpnet`."""
 
-from pipelines.environment import silence_telemetry
+import importlib
+from typing import TYPE_CHECKING, Any
 
-# Ray and MLflow read these settings when they are imported.
-silence_telemetry()
+if TYPE_CHECKING:
+    from pipelines.count.job import Execution, Footage, Model, Output
+    from pipelines.count.run import count_archive
+    from pipelines.report.build import build_report
+    from pipelines.results.query import read_results
+
+__all__ = ["Execution", "Footage", "Model", "Output", "build_report", "count_archive", "read_results"]
+_MODULES = {"count_archive": "count.run", "build_report": "report.build", "read_results": "results.query"}
+
+
+def __getattr__(name: str) -> Any:
+    # Deferred, so that `cpnet --help` waits for none of them.
+    if name in __all__:
+        return getattr(importlib.import_module(f"pipelines.{_MODULES.get(name, 'count.job')}"), name)
+    raise AttributeError(f"module 'pipelines' has no attribute {name!r}")

@@ -1,6 +1,6 @@
-"""Messages and progress, on standard error, so that standard output holds only results."""
+"""Progress, on standard error, so that standard output holds only results."""
 
-import sys
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,17 +9,14 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+log = logging.getLogger(__name__)
 PLAIN_INTERVAL_S = 15.0
 Update = Callable[[float, str], None]
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
 @contextmanager
 def progress(title: str, shown: bool = True) -> Iterator[Update]:
-    """Yields `update(share done, detail)`: a bar in a terminal if `shown`, and a plain line now and then elsewhere."""
+    """Show progress, through the `update(share done, detail)` that it yields: a bar if `shown`, else log lines."""
     console = Console(stderr=True)
     columns = (TextColumn(title), BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
     first: tuple[float, float] | None = None
@@ -36,6 +33,6 @@ def progress(title: str, shown: bool = True) -> Iterator[Update]:
             bar.update(task, completed=done, description=detail)
             if not (shown and console.is_terminal) and now - last_line >= PLAIN_INTERVAL_S:
                 last_line = now
-                say(f"{title} {done:.0%}: {detail}")
+                log.info("%s %.0f%%: %s", title, 100 * done, detail)
 
         yield update

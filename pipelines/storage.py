@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 import fsspec
 
 from cpnet.errors import UsageError
+from cpnet.files import Location, s3_filesystem
 
 S3_PAGE = 1000
 S3_BLOCK_BYTES = 2**20
@@ -21,6 +22,8 @@ HIDDEN = re.compile(
 
 
 class File(NamedTuple):
+    """A file as it was listed."""
+
     url: str
     size: int
     version: str
@@ -37,9 +40,9 @@ class File(NamedTuple):
         return self.alias or self.url
 
 
-def canonical(url: str) -> str:
-    """One spelling for one place. A link to a file keeps its own name; links to folders are followed."""
-    if not url:
+def canonical(location: Location) -> str:
+    """Return a place's one spelling. A link to a file keeps its own name; links to folders are followed."""
+    if not (url := os.fspath(location)):
         raise UsageError("a path is empty")
     scheme, separator, rest = url.partition("://")
     if not separator or scheme.lower() in ("file", "local"):
@@ -54,14 +57,13 @@ def canonical(url: str) -> str:
 
 
 def is_local(url: str) -> bool:
+    """Tell whether a canonical URL is on a disk."""
     return "://" not in url
 
 
 def filesystem(url: str) -> Any:
-    if is_local(url):
-        return fsspec.filesystem("file", auto_mkdir=True)
-    # With its listings cached, s3fs would deny that a new object exists.
-    return fsspec.filesystem("s3", use_listings_cache=False)
+    """Return the fsspec file system of a canonical URL."""
+    return fsspec.filesystem("file", auto_mkdir=True) if is_local(url) else s3_filesystem()
 
 
 def delta_options(url: str) -> dict[str, str]:
@@ -78,20 +80,16 @@ def delta_options(url: str) -> dict[str, str]:
 
 
 def open_file(url: str, size: int) -> IO[bytes]:
-    """For reading in any order. The size, known from the listing, saves a request."""
+    """Open a file for reading in any order. The size, known from the listing, saves a request."""
     if is_local(url):
         return open(url, "rb")
     file: IO[bytes] = filesystem(url).open(url, "rb", block_size=S3_BLOCK_BYTES, cache_type="blockcache", size=size)
     return file
 
 
-def read(url: str) -> bytes:
-    return bytes(filesystem(url).cat_file(url))
-
-
 @contextmanager
 def replacing(url: str) -> Iterator[IO[bytes]]:
-    """A file to write. Readers see the old content or the new, never a part."""
+    """Open a file for writing. Readers see the old content or the new, never a part."""
     with tempfile.TemporaryDirectory() as folder:
         partial = f"{url}.{os.getpid()}.partial" if is_local(url) else f"{folder}/partial"
         try:
@@ -111,12 +109,13 @@ def replacing(url: str) -> Iterator[IO[bytes]]:
 
 
 def write(url: str, content: bytes) -> None:
+    """Replace a file's content, atomically."""
     with replacing(url) as file:
         file.write(content)
 
 
 def is_hidden(path: str) -> bool:
-    """What operating systems and NAS boxes leave beside files: `._x.jpg`, thumbnails, recycle bins."""
+    """Tell whether it is what systems and NAS boxes leave beside files: `._x.jpg`, thumbnails, recycle bins."""
     return HIDDEN.search(path) is not None
 
 

@@ -25,8 +25,14 @@ from cpnet.examples import select_split  # noqa: E402
 from cpnet.training.loop import Trainer, fresh_network  # noqa: E402
 from cpnet.training.recipes import TINY  # noqa: E402
 from cpnet.weights import encode_weights  # noqa: E402
-from pipelines import cli, synthetic  # noqa: E402
-from pipelines.prepare import load_labelled  # noqa: E402
+from pipelines import cli  # noqa: E402
+from pipelines.cluster.environment import quieten_libraries  # noqa: E402
+from pipelines.datasets import synthetic  # noqa: E402
+from pipelines.datasets.preparation import load_labelled  # noqa: E402
+
+# For the tests that import Ray or MLflow themselves, or start their programs.
+quieten_libraries()
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 
 pytest_plugins = ["tests.support.deprecations", "tests.support.s3"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

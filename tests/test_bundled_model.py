@@ -5,12 +5,12 @@ import pytest
 from safetensors.numpy import load
 
 import cpnet
-from cpnet.architecture import LITE
 from cpnet.examples import select_split
-from cpnet.runtime.calibration import calibrate
+from cpnet.network.architecture import LITE
+from cpnet.runtime.quantisation import choose_quantisation
 from cpnet.training.recipes import GENERAL
 from cpnet.weights import read_weights
-from pipelines.prepare import load_labelled
+from pipelines.datasets.preparation import load_labelled
 from tests.support.data import real_data
 
 
@@ -52,13 +52,13 @@ def test_real_crowds_are_counted_well_and_the_default_path_holds_to_exact(shangh
     assert np.abs(default / [example.count for example in examples] - 1).mean() < 0.2
 
 
-def test_a_model_calibrated_on_a_quiet_camera_holds_to_exact_on_a_crowded_day(shanghaitech):
+def test_a_model_quantised_on_a_quiet_camera_holds_to_exact_on_a_crowded_day(shanghaitech):
     weights = read_weights("cpnet-lite")
     ranked = sorted(select_split(shanghaitech, "val"), key=lambda example: example.count)
     quiet, crowded = [ranked[0]] * 4, ranked[-10]
     exact = cpnet.Counter(weights, exact=True)(crowded.image).count
-    assert calibrate(weights, quiet).precision != "int8"
-    adapted = replace(weights, calibration=calibrate(weights, quiet, initial=weights.calibration))
+    assert choose_quantisation(weights, quiet).precision != "int8"
+    adapted = replace(weights, quantisation=choose_quantisation(weights, quiet, initial=weights.quantisation))
     assert cpnet.Counter(adapted)(crowded.image).count == pytest.approx(exact, rel=0.03)
 
 

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pipelines.cli.options import read_cameras
-from pipelines.synthetic import write_dataset
+from pipelines.datasets.synthetic import write_dataset
+from pipelines.footage.cameras_file import read_cameras
 from tests.support.data import REPOSITORY
 from tests.support.datasets import write_pair
 from tests.support.footage import crowd_frames, write_video

@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tomllib
 from functools import cache
+from importlib.metadata import version
 from importlib.resources import files
+from pathlib import PurePath
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -20,6 +22,7 @@ import typer
 import yaml
 
 from pipelines import cli
+from pipelines.cluster.environment import cpnet_home
 from tests.support.data import REPOSITORY, real_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using extra keyword")  # From Ray Serve, which `ray` imports.
@@ -214,10 +217,13 @@ def test_the_buckets_are_made_and_may_exist(bucket):
     assert set(re.findall(r"s3://(\w+)", json.dumps(SERVICES))) <= made
 
 
-def test_cpnet_reads_the_variables_that_are_set_for_it():
-    source = "".join(path.read_text() for path in REPOSITORY.glob("pipelines/**/*.py"))
-    for name in set(re.findall(r"CPNET_\w+", json.dumps([DOCKERFILE, COMPOSE, MANIFESTS, MANUAL]))):
-        assert f'"{name}"' in source, name
+@pytest.mark.parametrize(
+    "name", sorted(set(re.findall(r"CPNET_\w+", json.dumps([DOCKERFILE, COMPOSE, MANIFESTS, MANUAL]))))
+)
+def test_a_variable_that_is_set_for_cpnet_takes_effect(name, tmp_path, monkeypatch):
+    monkeypatch.setenv(name, str(tmp_path))
+    options = parse(typer.main.get_command(cli.app), ["train", "data"])
+    assert str(tmp_path) in (str(cpnet_home()), *options.values())
 
 
 def test_mlflow_lets_its_clients_in():
@@ -230,25 +236,44 @@ def test_mlflow_lets_its_clients_in():
     assert not is_allowed_host_header(allowed, "example.com:5000")
 
 
+def reaches_the_build(path):
+    """As in Docker, the last rule that fits a path or one of its folders decides."""
+    places = [PurePath(path), *PurePath(path).parents[:-1]]
+    rules = (REPOSITORY / ".dockerignore").read_text().splitlines()
+    fitting = [rule for rule in rules if any(place.full_match(rule.removeprefix("!")) for place in places)]
+    return not fitting or fitting[-1].startswith("!")
+
+
+def manual_commands(*start):
+    lines = re.findall(rf"^{' '.join(start)} .*", MANUAL.replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(line)[len(start) :] for line in lines]
+
+
 def test_the_build_is_given_what_it_uses():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
     used = [words[-2] for words in map(str.split, instructions("COPY"))]
     used += re.findall(r"source=([^,]+)", " ".join(instructions("RUN")))
     used += [project["project"]["readme"], *project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]]
-    rules = (REPOSITORY / ".dockerignore").read_text().splitlines()
-    assert "*" in rules
-    assert all(f"!{path}" in rules and (REPOSITORY / path).exists() for path in used)
+    assert all(reaches_the_build(path) and (REPOSITORY / path).exists() for path in used)
+    assert not any(map(reaches_the_build, ("infra/.env", ".venv", "cpnet-services/settings.json", "cpnet/__pycache__")))
     extras = re.findall(r"--extra (\S+)", " ".join(instructions("RUN")))
     assert set(extras) <= set(project["project"]["optional-dependencies"])
 
 
 def test_the_jobs_fit_the_cluster():
-    assert f"ray=={CLUSTER['rayVersion']}" in (REPOSITORY / "constraints.txt").read_text().split()
+    assert CLUSTER["rayVersion"] == version("ray")
     for job in (MANIFESTS["train"]["spec"], MANIFESTS["nightly"]["spec"]["jobTemplate"]):
         assert job["clusterSelector"] == {"ray.io/cluster": MANIFESTS["cluster"]["metadata"]["name"]}
         assert "backoffLimit" not in job, "KubeRay refuses it beside clusterSelector"
-    assert all(f"-t {image} " in MANUAL for image in found(MANIFESTS, "image"))
-    assert all(f" {name} " in MANUAL for name in found(found(MANIFESTS, "envFrom"), "name"))
+
+
+def test_the_manual_makes_the_images_settings_and_secrets_that_the_manifests_use():
+    assert {words[words.index("-t") + 1] for words in manual_commands("docker", "build")} == set(
+        found(MANIFESTS, "image")
+    )
+    for reference, command in (("configMapRef", ["configmap"]), ("secretRef", ["secret", "generic"])):
+        made = {words[0] for words in manual_commands("kubectl", "create", *command)}
+        assert made == set(found(found(MANIFESTS, reference), "name")) != set()
 
 
 def test_no_file_holds_a_secret():

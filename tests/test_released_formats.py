@@ -1,5 +1,6 @@
 """What each release stored, kept under fixtures/ as it wrote it, must open whole."""
 
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -9,12 +10,18 @@ from typing import NamedTuple
 
 import mlflow
 import pytest
+import shapely
 from deltalake import DeltaTable
 from safetensors import safe_open
 
 import cpnet
-from pipelines import registry
-from pipelines.prepare import load_labelled
+from cpnet.cameras.origin import find_origin
+from cpnet.maps.regions import Region
+from cpnet.training.setup import Method, Setup
+from pipelines.count.job import Footage, Job, Model, Output
+from pipelines.datasets.preparation import load_labelled
+from pipelines.models import registry
+from pipelines.results.table import CountsTable
 
 
 class Stored(NamedTuple):
@@ -90,3 +97,25 @@ def test_a_registered_model_is_found_by_its_alias_and_loads_in_mlflow(release, m
     assert cpnet.Counter(weights, exact=True)(photo).count == pytest.approx(then, rel=1e-5)
     served = mlflow.pyfunc.load_model("models:/toy@champion").predict({"image": [photo]})
     assert served["count"][0] == pytest.approx(then, rel=0.03)
+
+
+@pytest.mark.parametrize("release", [Path(__file__).with_name("fixtures") / "0.3.0"], indirect=True)
+def test_stored_hashes_of_settings_are_still_those_of_the_same_settings(release):
+    """Or `--recount` would count a whole archive again."""
+    footage = Footage.select("/footage", cameras=release / "results/last-used-cameras.yaml")
+    output = Output("results", points=True, keep_density=True)
+    job, _ = Job(footage, output).with_model(Model(release / "toy.safetensors", exact=True))
+    rows = list(CountsTable.open(release / "results").rows("status <> 'empty'"))
+    assert len({row["settings"] for row in rows}) == 2
+    for row in rows:
+        origin = find_origin(footage.cameras, row["file"], "/footage")
+        assert (job.settings_hash(origin.settings, row["file"]), job.model.name) == (row["settings"], row["model"])
+        assert row["feed"] in (None, origin.feed)
+    assert job.settings_hash(footage.cameras.default, "a.tar") == "e9127c006009"
+
+
+def test_an_unfinished_training_of_0_3_0_is_still_the_same_training():
+    examples = load_labelled([str(Path(__file__).with_name("fixtures") / "0.3.0/prepared")]).examples
+    examples = [example.within(Region.of(shapely.box(0, 0, 0.9, 1))) for example in examples]
+    identity = Setup(Method("steady"), examples, 2048, None).identity
+    assert hashlib.sha256(f"({identity}, 'cpnet')".encode()).hexdigest()[:16] == "4df49f188bc22d41"

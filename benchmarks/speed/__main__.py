@@ -12,7 +12,8 @@ from pathlib import Path
 
 from benchmarks.speed import bulk, learning, single
 from benchmarks.speed.common import Bench
-from cpnet.hardware import best_device, cores, has_bfloat16, has_vnni
+from cpnet.runtime.hardware import best_device, cores, has_bfloat16, has_vnni
+from pipelines.cluster.environment import quieten_libraries
 
 SECTIONS = {
     section.__name__: section
@@ -27,6 +28,7 @@ parser.add_argument("shanghaitech", type=Path)
 parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
 parser.add_argument("--scale", type=float, default=1.0, help="multiplies the sizes of the jobs")
 options = parser.parse_args()
+quieten_libraries()
 print(f"{best_device()}, {cores()} cores, bfloat16: {has_bfloat16()}, VNNI: {has_vnni()}")
 with tempfile.TemporaryDirectory() as scratch:
     # A benchmark stays out of the real registry and cluster.

@@ -15,12 +15,12 @@ import simplejpeg
 from PIL import Image
 
 from benchmarks.speed.common import MODELS, Bench, cpnet_command, difference, mae, report, stored_counts, timed
-from cpnet.hardware import cores, keep_freed_memory
-from cpnet.runtime import choose_backend
+from cpnet.runtime.backends import choose_backend
+from cpnet.runtime.hardware import cores, keep_freed_memory
 from cpnet.threads import map_in_threads
 from cpnet.weights import read_weights
 from pipelines import storage
-from pipelines.services import SEAWEEDFS_PORTS, free_ports, seaweedfs_command
+from pipelines.cluster.services import SEAWEEDFS_PORTS, free_ports, seaweedfs_command
 
 FPS, KEY_FRAME_S, CLIP_S = 15, 2, 8
 VIDEO_S, EVERY_S = 1200, 7

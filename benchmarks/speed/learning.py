@@ -18,17 +18,17 @@ from scipy.ndimage import gaussian_filter
 
 import cpnet
 from benchmarks.speed.common import MODELS, Bench, cpnet_command, difference, report, timed
-from cpnet.density import Kernel, density_map
 from cpnet.examples import select_split
-from cpnet.hardware import best_device, cores, keep_freed_memory
-from cpnet.images import load_picture
+from cpnet.maps.density import Kernel, density_map
+from cpnet.media.pictures import load_picture
+from cpnet.runtime.hardware import best_device, cores, keep_freed_memory
+from cpnet.training.crops import Crops
 from cpnet.training.loop import Trainer
 from cpnet.training.recipes import GENERAL, LIGHT
-from cpnet.training.samples import Samples
 from cpnet.weights import read_weights
-from pipelines import tracking
-from pipelines.prepare import load_labelled
-from pipelines.services import free_ports
+from pipelines.cluster.services import free_ports
+from pipelines.datasets.preparation import load_labelled
+from pipelines.models import tracking
 
 
 def density(bench: Bench) -> None:
@@ -58,7 +58,7 @@ def feeding(bench: Bench) -> None:
     loaders = cores() - 1 if best_device().type == "cuda" else 0
     for model, recipe, steps in zip(MODELS, (LIGHT, GENERAL), map(bench.sized, (12, 8)), strict=True):
         recipe = replace(recipe, epochs=10_000, validate_every=10_000, normalisation_steps=0)
-        batch = Samples(examples, recipe).batch(range(recipe.batch_size))
+        batch = Crops(examples, recipe).batch(range(recipe.batch_size))
         runs = [
             Trainer(
                 read_weights(model).network(), recipe, examples, examples, loader_processes=loaders, feed=feed

@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 from torch import nn
 
-from cpnet.hardware import best_device, reduced_precision
 from cpnet.network.blocks import ConvNorm
 from cpnet.network.frontend import MobileFrontEnd
+from cpnet.runtime.hardware import best_device, reduced_precision
 
 POOL = None
 VGG_START = (64, 64, POOL, 128, 128, POOL)

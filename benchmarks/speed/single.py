@@ -17,8 +17,8 @@ from PIL import Image
 import cpnet
 from benchmarks.speed import peers
 from benchmarks.speed.common import MODELS, Bench, cpnet_command, difference, mae, report, timed
-from cpnet.hardware import has_gpu, keep_freed_memory
-from cpnet.runtime import choose_backend
+from cpnet.runtime.backends import choose_backend
+from cpnet.runtime.hardware import has_gpu, keep_freed_memory
 from cpnet.weights import read_weights
 
 ROUNDS = 3

@@ -12,7 +12,7 @@ from cpnet.cameras.nodes import Entries, hint, mapping, mistake, sequence, value
 from cpnet.cameras.template import Template
 from cpnet.cameras.view import VIEW_KEYS, View, parse_limit, parse_view
 from cpnet.errors import UsageError, describe
-from cpnet.times import parse_duration
+from cpnet.media.times import parse_duration
 
 SHORTEST_EVERY = timedelta(milliseconds=10)
 DEFAULT_EVERY = timedelta(seconds=10)
@@ -34,12 +34,16 @@ class Camera:
 
 @dataclass(frozen=True)
 class Group:
+    """Cameras whose counts are added up, with a limit in people on their total."""
+
     cameras: tuple[str, ...]
     limit: float | None
 
 
 @dataclass(frozen=True)
 class Cameras:
+    """The parsed cameras file."""
+
     default: Camera = field(default_factory=Camera)
     named: dict[str, Camera] = field(default_factory=dict)
     display_timezone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
@@ -47,14 +51,21 @@ class Cameras:
     alert_after: timedelta = ALERT_AFTER
     """How long something must last to need attention."""
 
+    @property
+    def everyone(self) -> list[Camera]:
+        """The default settings, and each named camera's."""
+        return [self.default, *self.named.values()]
+
 
 def parse_every(text: str) -> timedelta:
+    """Read a sampling interval, refusing one that is too short."""
     if (every := parse_duration(text)) < SHORTEST_EVERY:
         raise UsageError(f"the interval {text!r} is under the limit of 10ms")
     return every
 
 
 def parse_zone(name: str) -> ZoneInfo:
+    """Look up a time zone by its IANA name, in any letter case."""
     zones = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
     if name.strip().lower() not in zones:
         raise UsageError(f"{name!r} is not a time zone such as UTC or Europe/Berlin{hint(name, zones.values())}")
@@ -70,7 +81,10 @@ CAMERA_KEYS: dict[str, Callable[[str], Any]] = {
 
 
 def parse_cameras(content: bytes, file_name: str, every: timedelta | None = None) -> Cameras:
-    """`every`, from the command line, replaces the file's general interval but not a camera's own."""
+    """Parse a cameras file.
+
+    `every`, from the command line, replaces the file's general interval but not a camera's own.
+    """
     try:
         root = yaml.compose(content, yaml.BaseLoader)
         if root is None:

@@ -14,6 +14,7 @@ Entries = dict[str, yaml.Node]
 
 
 def mapping(node: yaml.Node | None, known: Collection[str] | None = None) -> Entries:
+    """Return a node's entries by key, refusing a key that is repeated or not `known`."""
     if node is None or (isinstance(node, yaml.ScalarNode) and not node.value):
         return {}
     if not isinstance(node, yaml.MappingNode):
@@ -30,12 +31,14 @@ def mapping(node: yaml.Node | None, known: Collection[str] | None = None) -> Ent
 
 
 def sequence(node: yaml.Node, expected: str, lengths: range = range(1, 10_000)) -> list[yaml.Node]:
+    """Return a list's nodes, or say what was `expected`."""
     if not isinstance(node, yaml.SequenceNode) or len(node.value) not in lengths:
         raise mistake(node, f"expected {expected}")
     return list(node.value)
 
 
 def value[T](node: yaml.Node, parse: Callable[[str], T]) -> T:
+    """Parse a single value, naming its line if it is wrong."""
     if not isinstance(node, yaml.ScalarNode) or not node.value:
         raise mistake(node, "expected one value; put a path in 'single quotes'")
     if set("“”‘’") & {node.value[0], node.value[-1]}:  # noqa: RUF001
@@ -45,6 +48,7 @@ def value[T](node: yaml.Node, parse: Callable[[str], T]) -> T:
 
 
 def number(text: str) -> float:
+    """Read a finite number."""
     try:
         if math.isfinite(parsed := float(text)):
             return parsed
@@ -55,6 +59,7 @@ def number(text: str) -> float:
 
 @contextmanager
 def blaming(node: yaml.Node) -> Iterator[None]:
+    """Add the node's line to a UsageError from the block."""
     try:
         yield
     except UsageError as error:
@@ -62,9 +67,11 @@ def blaming(node: yaml.Node) -> Iterator[None]:
 
 
 def mistake(node: yaml.Node, message: str) -> UsageError:
+    """Make an error that names the node's line."""
     return UsageError(f"line {node.start_mark.line + 1}: {message}")
 
 
 def hint(typed: str, choices: Collection[str]) -> str:
+    """Suggest the choice that is closest to what was typed, as the end of a message."""
     close = difflib.get_close_matches(typed, list(choices), n=1)
     return f"; did you mean {close[0]}?" if close else ""

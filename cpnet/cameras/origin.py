@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from cpnet.cameras.config import Camera, Cameras
 from cpnet.cameras.template import Reading
-from cpnet.times import DATE_IN_PATH, day_in_path, day_span
+from cpnet.media.times import DATE_IN_PATH, day_in_path, day_span
 
 # Folders that sort one camera's files, and so do not name it.
 SORTING_FOLDER = re.compile(r"(?:[\d\W_]|(?<=\d)T(?=\d))*|dav|jpg", re.IGNORECASE)
@@ -17,8 +17,10 @@ CLOCK_EVIDENCE = timedelta(minutes=10)
 
 @dataclass(frozen=True)
 class Start:
+    """When a file begins, and how that is known."""
+
     utc: datetime | None = None
-    told_by: str = "nothing"
+    time_source: str = "nothing"
     """`path`, `EXIF` or `container`."""
     recording: str | None = None
     """The time in the file, as written there, if it tells this recording from others that had its name."""
@@ -28,6 +30,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Origin:
+    """A file's camera and settings, and what its path says of its time."""
+
     camera: str | None
     feed: str | None
     """The same for files of one camera on one clock, which share a sampling grid."""
@@ -39,6 +43,7 @@ class Origin:
 
     @property
     def zone(self) -> tzinfo:
+        """The zone of the recorder's clock."""
         return self.settings.timezone or UTC
 
     def span(self) -> tuple[datetime, datetime | None] | None:
@@ -52,27 +57,33 @@ class Origin:
         return min(starts), max(starts) + self.settings.longest_file if self.settings.longest_file else None
 
     def start(self, stated: datetime | None, stated_by: str, modified_s: float, length: timedelta) -> Start:
-        """`stated` is the time inside the file. The path's time, where there is one, overrules it."""
+        """Work out when the file begins.
+
+        `stated` is the time inside the file. The path's time, where there is one, overrules it.
+        """
         named = self.reading.start if self.reading else None
         if not (clock := named or stated):
             return Start()
-        told_by = "path" if named else stated_by
+        time_source = "path" if named else stated_by
         recording = stated.isoformat() if stated else None
         first, *others = _instants(clock, self.zone)
         if not others:
             assumed = not clock.tzinfo and not self.settings.timezone
-            return Start(first, told_by, None if named else recording, zone_assumed=assumed)
+            return Start(first, time_source, None if named else recording, zone_assumed=assumed)
         # The clocks changed, so this reading came twice or never. The file's other times may say which.
         evidence = [stated] if stated and stated.tzinfo else []
         evidence.append(datetime.fromtimestamp(modified_s, UTC) - length)
         fitting = [
             instant for hint in evidence for instant in (first, *others) if abs(instant - hint) <= CLOCK_EVIDENCE
         ]
-        return Start(fitting[0] if fitting else first, told_by, recording, ambiguous=not fitting)
+        return Start(fitting[0] if fitting else first, time_source, recording, ambiguous=not fitting)
 
 
 def find_origin(cameras: Cameras, path: str, root: str, archive_end: int | None = None) -> Origin:
-    """Only folders below `root` can name a camera. For an archive's member, the archive is `path[:archive_end]`."""
+    """Work out a file's camera from its path.
+
+    Only folders below `root` can name a camera. For an archive's member, the archive is `path[:archive_end]`.
+    """
     own_paths = [(name, camera) for name, camera in cameras.named.items() if camera.path is not cameras.default.path]
     name, settings, reading = None, cameras.default, None
     for owner, camera in [*own_paths, (None, cameras.default)]:
@@ -89,8 +100,8 @@ def find_origin(cameras: Cameras, path: str, root: str, archive_end: int | None 
 
 
 def folder_span(cameras: Cameras, folder: str, root: str) -> tuple[datetime, datetime] | None:
-    """If it is a dated folder: the times that its recordings can cover, on any of the cameras' clocks."""
-    everyone = [cameras.default, *cameras.named.values()]
+    """Return the times that a dated folder's recordings can cover, on any camera's clock; None for other folders."""
+    everyone = cameras.everyone
     days = {day for path in {camera.path for camera in everyone} if path and (day := path.folder_day(folder))}
     below = folder.removeprefix(root)
     if not days and re.search(r"/\d{4}([-/_.]?)\d\d\1\d\d\Z", below) and (day := day_in_path(below)):
@@ -103,6 +114,7 @@ def folder_span(cameras: Cameras, folder: str, root: str) -> tuple[datetime, dat
 
 
 def digest(*values: object) -> str:
+    """Hash the values' reprs. Results store such hashes, so pass only built-in types."""
     return hashlib.sha256(repr(values).encode()).hexdigest()[:12]
 
 

@@ -21,6 +21,8 @@ TOKEN = re.compile(r"\{end:[^}]*\}|\{[^}]*\}|%.?|.", re.DOTALL)
 
 @dataclass(frozen=True)
 class Reading:
+    """What a template read from a path."""
+
     camera: str | None
     start: datetime | None
     end: datetime | None
@@ -28,6 +30,8 @@ class Reading:
 
 
 class Template:
+    """A compiled path template."""
+
     def __init__(self, text: str) -> None:
         self.text = unicodedata.normalize("NFC", text.strip()).replace("\\", "/").removeprefix("./")
         if "**" in self.text:
@@ -43,7 +47,7 @@ class Template:
         self._dated_folder = next((prefix for prefix in prefixes if _has_date(set(prefix.groupindex))), None)
 
     def read(self, path: str) -> Reading | None:
-        """None if the path does not fit, or names no real date."""
+        """Read a path's camera and times. None if the path does not fit, or names no real date."""
         if not (match := self._pattern.search(unicodedata.normalize("NFC", path))):
             return None
         values = match.groupdict()

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cpnet.cameras.nodes import Entries, blaming, mapping, mistake, number, sequence, value
 from cpnet.errors import UsageError
-from cpnet.regions import FRAME, Region
-from cpnet.zones import Zone, ground_area_m2
+from cpnet.maps.regions import FRAME, Region
+from cpnet.maps.zone_counts import Zone, ground_area_m2
 
 VIEW_KEYS = ("size", "roi", "exclude", "ground", "area_m2", "limit", "zones")
 # People draw a little over the edge. Much more means that `size` is not the frame they drew on.
@@ -21,6 +21,8 @@ Points = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class View:
+    """What one camera counts: its region, its zones and their limits."""
+
     counted: Region | None = None
     """The region of interest less the excluded areas; None for the whole frame."""
     zones: tuple[Zone, ...] = ()
@@ -29,6 +31,7 @@ class View:
 
 
 def parse_view(entries: Entries) -> View:
+    """Parse the geometry among a camera's entries."""
     size = _point(entries["size"]) if "size" in entries else None
     if size is not None and size.min() <= 0:
         raise mistake(entries["size"], "a frame's width and height are above zero")
@@ -55,7 +58,7 @@ def parse_view(entries: Entries) -> View:
 
 
 def parse_limit(entries: Entries, area_m2: float | None) -> float | None:
-    """`200` people, or `3/m2`."""
+    """Read a limit, `200` people or `3/m2`, as people."""
 
     def people(text: str) -> float:
         amount, per_m2 = re.subn(r"\s*/\s*m[2²]$", "", text)

@@ -1,1 +1,1 @@
-"""Labelled data sets as their authors publish them."""
+"""Reads labelled data, as benchmarks publish it and labelling tools export it, and scores counts against it."""

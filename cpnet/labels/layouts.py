@@ -7,12 +7,14 @@ from pathlib import PurePosixPath
 
 from cpnet.errors import UsageError
 from cpnet.examples import FOLDS
-from cpnet.images import SUFFIXES
-from cpnet.labels.tools import TOOLS, Marked
+from cpnet.labels.tools import TOOLS, Annotation
+from cpnet.media.pictures import SUFFIXES
 
 
 @dataclass(frozen=True)
 class Entry:
+    """An image of a data set, and where its labels are."""
+
     dataset: str
     image: str
     split: str | None
@@ -22,7 +24,7 @@ class Entry:
     roi: str | None = None
     scene: str | None = None
     fold: int | None = None
-    marked: Marked | None = None
+    annotation: Annotation | None = None
     """In place of `labels`: what a labelling tool's file says of it."""
 
 

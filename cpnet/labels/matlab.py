@@ -7,7 +7,7 @@ import numpy as np
 import scipy.io
 
 from cpnet.errors import UnreadableError, describe
-from cpnet.images import Floats
+from cpnet.media.pictures import Floats
 
 
 def read_points(content: bytes, key: str) -> Floats:
@@ -19,6 +19,7 @@ def read_points(content: bytes, key: str) -> Floats:
 
 
 def read_polygon(content: bytes) -> Floats:
+    """Read the (n, 2) x, y corners of a WorldExpo'10 region of interest."""
     x, y = (_read(content, f"maskVertices{axis}Coordinates").ravel() for axis in "XY")
     if len(x) != len(y) or len(x) < 3:
         raise UnreadableError("the region of interest is not a polygon")

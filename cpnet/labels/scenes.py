@@ -8,7 +8,7 @@ from datetime import datetime
 from cpnet.cameras.config import Cameras
 from cpnet.cameras.origin import digest, find_origin
 from cpnet.labels.layouts import Entry
-from cpnet.times import day_in_path
+from cpnet.media.times import day_in_path
 
 SAMPLED_NAME = re.compile(r"(?:[0-9a-f]{8}-(?=.+__.+__.+))?(?P<camera>.+)__(?P<day>[\w-]+?)__[\w-]+")
 NUMBERED_FRAME = re.compile(r"(.*(?:frame|clip|seq|vid|mp4|avi).*?)[\W_]*\d+", re.IGNORECASE)
@@ -30,7 +30,8 @@ def frame_name(camera: str | None, source: str, timestamp: datetime | None, offs
 
 
 def place(cameras: Cameras, root: str, entry: Entry, taken: datetime | None) -> tuple[str | None, str | None]:
-    if not entry.marked:
+    """Work out a labelled image's camera and scene, from its path and its time."""
+    if not entry.annotation:
         return None, entry.scene
     folder, name = posixpath.split(entry.image)
     stem = posixpath.splitext(name)[0]
@@ -38,8 +39,8 @@ def place(cameras: Cameras, root: str, entry: Entry, taken: datetime | None) -> 
         known = {safe_name(camera): camera for camera in cameras.named} | {NO_CAMERA: None}
         return known.get(sampled["camera"], sampled["camera"]), f"{sampled['camera']} {sampled['day']}"
     origin = find_origin(cameras, entry.image, root)
-    camera = entry.marked.camera or origin.camera
-    if origin.guessed and not entry.marked.camera:
+    camera = entry.annotation.camera or origin.camera
+    if origin.guessed and not entry.annotation.camera:
         # Exports add folders of their own, so a listed camera's name wins wherever it stands.
         listed = (part for part in reversed(unicodedata.normalize("NFC", folder).split("/")) if part in cameras.named)
         camera = next(listed, None if camera in EXPORT_FOLDERS else camera)
@@ -48,4 +49,4 @@ def place(cameras: Cameras, root: str, entry: Entry, taken: datetime | None) -> 
     if day:
         return camera, f"{camera or NO_CAMERA} {day}"
     numbered = NUMBERED_FRAME.fullmatch(f"{folder}/{stem}".removeprefix(f"{root}/"))
-    return camera, entry.marked.clip or (numbered[1] if numbered else None)
+    return camera, entry.annotation.clip or (numbered[1] if numbered else None)

@@ -1,5 +1,1 @@
-"""CP-Net (Lyu, Han and Chen, Applied Intelligence, 2022)."""
-
-from cpnet.network.model import CPNet
-
-__all__ = ["CPNet"]
+"""CP-Net (Lyu, Han and Chen, Applied Intelligence, 2022): its architecture, blocks and front ends, in PyTorch."""

@@ -15,7 +15,7 @@ def one_operator[**P](function: Callable[P, Tensor]) -> Callable[P, Tensor]:
 
 
 class Convolution(nn.Conv2d):
-    """Pads so that the size is kept, or divided by the stride and rounded up."""
+    """A convolution, padded so that the size is kept, or divided by the stride and rounded up."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, bias: bool = True, **layout: int) -> None:
         padding = layout.get("dilation", 1) * (kernel // 2)
@@ -55,6 +55,7 @@ class ConvNorm(nn.Sequential):
         )
 
     def forward(self, features: Tensor) -> Tensor:
+        """Convolve, normalise and activate."""
         convolution, normalisation, activation = self
         if isinstance(normalisation, nn.BatchNorm2d) and not normalisation.training:
             # Frozen statistics go into the weights, which spares a pass over the features each way.
@@ -84,9 +85,11 @@ class ChannelGate(nn.Module):
         self.mlp.extend([nn.Linear(hidden, channels), nn.Sigmoid()])
 
     def forward(self, features: Tensor) -> Tensor:
+        """Gate the features by their own means."""
         return self.scale(features, channel_means(features))
 
     def scale(self, features: Tensor, means: Tensor) -> Tensor:
+        """Gate the features by the (batch, channels) means of a whole image, of which they may be a part."""
         # A rounding error here would shift every pixel the same way, and so the count.
         with torch.autocast(features.device.type, enabled=False):
             factors: Tensor = self.mlp(means.float())
@@ -107,6 +110,7 @@ class FEU(nn.Module):
             nn.init.constant_(self.get_parameter("mix.1.weight"), 0.3)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Refine the features, keeping their shape."""
         mixed = self.mix(self.ifm(self.depthwise(features)))
         return F.relu(features + mixed if self.skip else mixed, inplace=True)
 
@@ -123,6 +127,7 @@ class MBG(nn.Module):
         self.register_buffer("shuffle", torch.eye(2 * channels)[order, :, None, None], persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Derive the next coarser branch."""
         halves = [self.depthwise(features), F.max_pool2d(features, 2, ceil_mode=True)]
         # The channel shuffle, as a convolution: ONNX has no such operation, and runtimes copy its stand-ins slowly.
         return F.conv2d(torch.cat(halves, dim=1), self.shuffle)
@@ -138,6 +143,7 @@ class IEM(nn.Module):
         self.exchange = nn.Sequential(nn.Conv2d(total, total, 1), nn.ReLU(), nn.Conv2d(total, total, 1), nn.Sigmoid())
 
     def forward(self, branches: list[Tensor]) -> list[Tensor]:
+        """Reweight the branches, which come finest first, keeping their shapes."""
         factors = [2**level for level in reversed(range(len(branches)))]
         pooled = [F.max_pool2d(b, f, ceil_mode=True) if f > 1 else b for b, f in zip(branches, factors, strict=True)]
         weights = self.exchange(torch.cat(pooled, dim=1)).split(self.widths, dim=1)
@@ -156,10 +162,12 @@ class MRFF(nn.Module):
         self.gate = ChannelGate(sum(widths), layers=3) if gated else nn.Identity()
 
     def forward(self, branches: list[Tensor]) -> Tensor:
+        """Fuse the branches into one map at the finest one's size."""
         fused: Tensor = self.gate(self.join(branches))
         return fused
 
     def join(self, branches: list[Tensor]) -> Tensor:
+        """Upsample, convolve and concatenate the branches, short of the gate."""
         refined = [
             dilated(enlarge(branch, 2**level, like=branches[0]))
             for level, (dilated, branch) in enumerate(zip(self.dilated, branches, strict=False))

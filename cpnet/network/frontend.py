@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cpnet.errors import CpnetError, describe
 from cpnet.network.blocks import ConvNorm, enlarge
+from cpnet.scoped import with_variables
 
 STAGE_WIDTHS = ((64, 64), (128, 128), (256, 256, 256))
 
@@ -35,6 +36,7 @@ class VggFrontEnd(nn.Sequential):
         self.out_channels = channels
 
     def load_imagenet(self) -> None:
+        """Load ImageNet's weights from the hub."""
         with safe_open(imagenet_file(self.hub_repository), "pt") as weights:
             self.load_state_dict({name: weights.get_tensor(f"features.{name}") for name in self.state_dict()})
 
@@ -58,6 +60,8 @@ MOBILE_STAGES = (
 
 
 class InvertedBottleneck(nn.ModuleDict):
+    """One block of MobileNetV4, of a Bottleneck's shape."""
+
     def __init__(self, inputs: int, shape: Bottleneck, stride: int) -> None:
         super().__init__()
         self.residual = stride == 1
@@ -73,6 +77,7 @@ class InvertedBottleneck(nn.ModuleDict):
             layer.requires_grad_(layer.get_parameter("0.weight").shape[-1] < 5)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Apply the layers, adding the input back unless the size changes."""
         changed = features
         for layer in self.values():
             changed = layer(changed)
@@ -108,6 +113,7 @@ class MobileFrontEnd(nn.Module):
             self.lateral.append(ConvNorm(channels, self.out_channels, 1, linear=True))
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Turn normalised (batch, 3, H, W) pixels into 64 channels at stride 8."""
         fine = self.blocks[1](self.blocks[0](self.stem(pixels)))
         middle = self.blocks[2](fine)
         coarse = self.blocks[3](middle)
@@ -115,6 +121,7 @@ class MobileFrontEnd(nn.Module):
         return F.relu(fine + enlarge(middle, 2, like=fine), inplace=True)
 
     def load_imagenet(self) -> None:
+        """Load ImageNet's weights from the hub, into all but the lateral layers."""
         with safe_open(imagenet_file(self.hub_repository), "pt") as weights:
             for name, layer in self.named_modules():
                 if isinstance(layer, ConvNorm) and not name.startswith("lateral"):
@@ -126,7 +133,8 @@ class MobileFrontEnd(nn.Module):
 
 def imagenet_file(repository: str) -> str:
     """The path of a front end's ImageNet weights, downloaded to the hub's cache on first use."""
-    from huggingface_hub import hf_hub_download
+    with with_variables({"HF_HUB_DISABLE_TELEMETRY": "1"}):
+        from huggingface_hub import hf_hub_download
 
     try:
         return hf_hub_download(repository, "model.safetensors")

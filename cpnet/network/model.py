@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cpnet.architecture import STRIDE, Architecture
+from cpnet.maps.grid import STRIDE
+from cpnet.network.architecture import Architecture
 from cpnet.network.blocks import FEU, IEM, MBG, MRFF, ConvNorm, Convolution, one_operator
 from cpnet.network.frontend import MobileFrontEnd, VggFrontEnd
 
@@ -25,10 +26,13 @@ class Stage(nn.ModuleList):
         )
 
     def forward(self, branches: list[Tensor]) -> list[Tensor]:
+        """Pass each branch through its own block."""
         return [block(branch) for block, branch in zip(self, branches, strict=True)]
 
 
 class CPNet(nn.Module):
+    """The network of an Architecture: front end, cascade of branches, fusion and regression."""
+
     mean: Tensor
     std: Tensor
 
@@ -61,15 +65,16 @@ class CPNet(nn.Module):
         return Convolution(channels, channels, 3, stride=2, groups=channels)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(batch, H, W, 3) RGB from 0 to 255 -> (batch, ceil(H/4), ceil(W/4)) float32 people per cell, >= 0."""
+        """Turn (batch, H, W, 3) RGB from 0 to 255 into (batch, ceil(H/4), ceil(W/4)) float32 people per cell, >= 0."""
         return trimmed(self.regress(self.mrff(self.cascade(self.extract(pixels)))), like=pixels)
 
     def extract(self, pixels: Tensor) -> Tensor:
+        """Turn (batch, H, W, 3) RGB from 0 to 255 into the finest branch's features."""
         features: Tensor = self.reduce(self.front((pixels.permute(0, 3, 1, 2) - self.mean) / self.std))
         return features
 
     def regress(self, fused: Tensor) -> Tensor:
-        """(batch, 1, rows, columns) people per cell."""
+        """Turn fused features into (batch, 1, rows, columns) people per cell."""
         features = self.regression(fused)
         with torch.autocast(fused.device.type, enabled=False):
             # Softplus, unlike ReLU, keeps a gradient where the output is near zero.
@@ -77,6 +82,7 @@ class CPNet(nn.Module):
         return F.pixel_shuffle(density, self.cells) if self.cells > 1 else density
 
     def cascade(self, features: Tensor) -> list[Tensor]:
+        """Run stages 2 to 4, and return the branches, finest first."""
         if not self.architecture.branches:
             return [features]
         branches: list[Tensor] = self.stage2([features])
@@ -95,6 +101,6 @@ class CPNet(nn.Module):
 
 @one_operator
 def trimmed(density: Tensor, like: Tensor) -> Tensor:
-    """Without its channel axis, and without cells that lie wholly outside the pixels `like`."""
+    """Drop a density's channel axis, and the cells that lie wholly outside the pixels `like`."""
     rows, columns = ((side + STRIDE - 1) // STRIDE for side in like.shape[1:3])
     return density[:, 0, :rows, :columns]

@@ -14,7 +14,7 @@ FUSION_REACH = 12
 
 
 def forward_in_strips(network: CPNet, pixels: Tensor, band_pixels: int = BAND_PIXELS) -> Tensor:
-    """As `network(pixels)`. The narrow cascade, whose many gates each see the whole image, runs in one piece."""
+    """Compute `network(pixels)` in bands. The narrow cascade, whose gates see the whole image, runs in one piece."""
     stride, gate = network.front.stride, network.mrff.gate
     band_rows = band_pixels // pixels.shape[2]
 

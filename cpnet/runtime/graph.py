@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from onnx import TensorProto, helper
 
-from cpnet.network.quantised import quantise
+from cpnet.network.int8 import quantise
 from cpnet.runtime.operators import Graph
 from cpnet.runtime.tracing import trace
 from cpnet.weights import Weights
@@ -20,7 +20,7 @@ def to_onnx(weights: Weights, int8: bool = False, standalone: bool = False) -> b
     network = weights.network()
     network.fold_normalisation()
     if int8:
-        quantise(network, weights.calibration.peaks, weights.calibration.means)
+        quantise(network, weights.quantisation.peaks, weights.quantisation.means)
     graph, example = Graph(), torch.zeros(1, 64, 64, 3, dtype=torch.uint8)
     if standalone and weights.architecture.doubles_up_to_px:
         factor = _enlargement(graph, "pixels", weights.architecture.enlargement_limits_px)

@@ -1,6 +1,5 @@
 """Runs the network on a CPU with OpenVINO, in the lowest precision that the model and the processor allow."""
 
-import os
 import threading
 from collections.abc import Sequence
 from copy import copy
@@ -8,43 +7,48 @@ from functools import cached_property
 
 import numpy as np
 
-from cpnet.hardware import cores, has_bfloat16, has_vnni
-from cpnet.images import Floats, Pixels
-from cpnet.runtime import WHOLE_PIXELS, Backend
+from cpnet.media.pictures import Floats, Pixels
+from cpnet.runtime.backends import WHOLE_PIXELS, Backend
 from cpnet.runtime.cache import converted
+from cpnet.runtime.hardware import cores, has_bfloat16, has_vnni
+from cpnet.scoped import with_variables
 from cpnet.weights import Weights
 
-os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # Importing it would report the import.
-import openvino
+with with_variables({"OPENVINO_TELEMETRY_OPTOUT": "1"}):  # It would report its own import.
+    import openvino
 
 # OpenVINO refuses to pool a map that is smaller than the kernel.
 MIN_SIDE = 32
 
 
 class OpenVinoBackend:
+    """The Backend for CPUs."""
+
     def __init__(self, weights: Weights, threads: int | None = None) -> None:
         self._weights, self._threads, self._streams = weights, threads or cores(), 1
-        calibration = weights.calibration
-        self._int8 = calibration.precision == "int8" and has_vnni()
-        self._gain = np.float32(calibration.gain if self._int8 else 1)
+        quantisation = weights.quantisation
+        self._int8 = quantisation.precision == "int8" and has_vnni()
+        self._gain = np.float32(quantisation.gain if self._int8 else 1)
         self._arithmetic = {
-            "INFERENCE_PRECISION_HINT": "bf16" if calibration.precision != "float32" and has_bfloat16() else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if quantisation.precision != "float32" and has_bfloat16() else "f32",
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         }
         self._core = core = openvino.Core()
         processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-        identity = (calibration, self._int8, self._arithmetic, processor, openvino.__version__)
+        identity = (quantisation, self._int8, self._arithmetic, processor, openvino.__version__)
         self._compiled = converted(weights.content + repr(identity).encode(), self._compile)
         self._model: openvino.CompiledModel | None = None
         self._own = threading.local()
         self._lock = threading.Lock()
 
     def in_streams(self, streams: int) -> Backend:
+        """Share the compiled model with a back end that is tuned for that many callers at once."""
         shared = copy(self)
         shared._streams, shared._model, shared._own = streams, None, threading.local()
         return shared
 
     def __call__(self, images: Sequence[Pixels]) -> list[Floats]:
+        """Compute each image's density map."""
         return [self._density(pixels) for pixels in images]
 
     def _density(self, pixels: Pixels) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from cpnet.architecture import STRIDE
+from cpnet.maps.grid import STRIDE
 
 type Sides = int | Sequence[int]
 
@@ -39,27 +39,35 @@ class Operators:
         self._node = graph.node
 
     def add(self, first: str, second: str) -> str:
+        """Add two values."""
         return self._node("Add", first, second)
 
     def sub(self, first: str, second: str) -> str:
-        return self._node("Sub", self.float(first), second)  # torch promotes the uint8 pixels here.
+        """Subtract, in float32, to which torch promotes the uint8 pixels."""
+        return self._node("Sub", self.float(first), second)
 
     def mul(self, first: str, second: str) -> str:
+        """Multiply two values."""
         return self._node("Mul", first, second)
 
     def div(self, first: str, second: Any) -> str:
+        """Divide by a value or a number."""
         return self._node("Div", first, second if isinstance(second, str) else np.float32(second))
 
     def relu(self, features: str, inplace: bool = False) -> str:
+        """Clip at zero; a graph has nothing in place."""
         return self._node("Relu", features)
 
     def sigmoid(self, features: str) -> str:
+        """Squash into (0, 1)."""
         return self._node("Sigmoid", features)
 
     def softplus(self, features: str) -> str:
+        """Apply softplus, with torch's default slope."""
         return self._node("Softplus", features)
 
     def linear(self, features: str, weight: str, bias: str) -> str:
+        """Apply a dense layer to (batch, channels)."""
         return self._node("Gemm", features, weight, bias, transB=1)
 
     def conv2d(
@@ -72,6 +80,7 @@ class Operators:
         dilation: Sides = 1,
         groups: int = 1,
     ) -> str:
+        """Convolve, padding both ends of each axis alike."""
         return self._node("Conv", features, weight, bias, group=groups, **_window(stride, padding, dilation))
 
     def max_pool2d(
@@ -84,44 +93,55 @@ class Operators:
         return_indices: bool,
         **spacing: Sides,
     ) -> str:
+        """Take each window's maximum."""
         window = _window(stride or kernel, **spacing)
         return self._node("MaxPool", features, kernel_shape=_pair(kernel), ceil_mode=ceil_mode, **window)
 
     def channel_means(self, features: str) -> str:
+        """Average each channel over the image."""
         return self._node("Flatten", self._node("GlobalAveragePool", features))
 
     def enlarge(self, features: str, factor: int, like: str) -> str:
+        """Upsample bilinearly, and crop to the size that `like` has when the graph runs."""
         if factor == 1:
             return features
         enlarged = self._node("Resize", features, None, np.array([1, 1, factor, factor], np.float32), mode="linear")
         return self._node("Slice", enlarged, [0, 0], self._node("Shape", like, start=2), [2, 3])
 
     def trimmed(self, density: str, like: str) -> str:
+        """Crop a density to the cells of the pixels `like`, whatever their size."""
         cells = self._node("Div", self._node("Add", self._node("Shape", like, start=1, end=3), STRIDE - 1), STRIDE)
         return self._node("Slice", self._node("Squeeze", density, [1]), [0, 0], cells, [1, 2])
 
     def pixel_shuffle(self, features: str, factor: int) -> str:
+        """Move channels into space, in torch's order."""
         return self._node("DepthToSpace", features, blocksize=factor, mode="CRD")
 
     def permute(self, features: str, *axes: int) -> str:
+        """Reorder the axes."""
         return self._node("Transpose", features, perm=axes)
 
     def unsqueeze(self, features: str, axis: int) -> str:
+        """Insert an axis."""
         return self._node("Unsqueeze", features, [axis])
 
     def cat(self, parts: Sequence[str], dim: int) -> str:
+        """Join along an axis."""
         return self._node("Concat", *parts, axis=dim)
 
     def split(self, features: str, sizes: Sequence[int], dim: int) -> list[str]:
+        """Cut along an axis, into parts of these sizes."""
         ends = np.cumsum(sizes)
         return [self._node("Slice", features, [end - n], [end], [dim]) for end, n in zip(ends, sizes, strict=True)]
 
     def fake_quantize_per_tensor_affine(self, features: str, step: float, zero: int, low: int, high: int) -> str:
+        """Round features to 8 bits and back, which a runtime fuses with the next convolution."""
         return self._rounded(features, np.float32(step), _integers(low, high)(zero))
 
     def fake_quantize_per_channel_affine(
         self, weight: str, steps: str, zeros: str, axis: int, low: int, high: int
     ) -> str:
+        """Round weights to 8 bits and back, with a step for each filter."""
         integers = helper.np_dtype_to_tensor_dtype(np.dtype(_integers(low, high)))
         return self._rounded(weight, steps, self._node("Cast", zeros, to=integers), axis=axis)
 
@@ -129,9 +149,11 @@ class Operators:
         return self._node("DequantizeLinear", self._node("QuantizeLinear", values, *scale, **axis), *scale, **axis)
 
     def type_as(self, features: str, like: str) -> str:
-        return features  # Past the pixels, every value is float32.
+        """Do nothing, as past the pixels every value is float32."""
+        return features
 
     def float(self, features: str) -> str:
+        """Cast to float32."""
         return self._node("Cast", features, to=TensorProto.FLOAT)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpnet.hardware import best_device, reduced_precision
-from cpnet.images import Floats, Pixels
+from cpnet.media.pictures import Floats, Pixels
 from cpnet.network.strips import forward_in_strips
-from cpnet.runtime import WHOLE_PIXELS, Backend
+from cpnet.runtime.backends import WHOLE_PIXELS, Backend
+from cpnet.runtime.hardware import best_device, reduced_precision
 from cpnet.weights import Weights
 
 GPU_BATCH_PIXELS = 16 * 1024 * 768
@@ -22,11 +22,13 @@ _LOCK = threading.Lock()
 
 
 class TorchBackend:
+    """The Backend for GPUs, for extreme sizes and for exact counts."""
+
     def __init__(self, weights: Weights, exact: bool, device: str | None = None, threads: int | None = None) -> None:
         if threads:
             torch.set_num_threads(threads)
         self._device, self._exact = torch.device(device) if device else best_device(), exact
-        self._halved = not exact and weights.calibration.precision != "float32"
+        self._halved = not exact and weights.quantisation.precision != "float32"
         self._network = weights.network()
         if not exact:
             self._network.fold_normalisation()
@@ -36,10 +38,12 @@ class TorchBackend:
         self._recordings: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
 
     def in_streams(self, streams: int) -> Backend:
+        """Return itself, as its callers take turns."""
         return self
 
     @torch.inference_mode()
     def __call__(self, images: Sequence[Pixels]) -> list[Floats]:
+        """Compute each image's density map."""
         densities: dict[int, Tensor] = {}
         with _LOCK:
             for indices in self._batches(images):

@@ -1,1 +1,1 @@
-"""Recipes, samples, checkpoints and the one training loop."""
+"""Trains a network, with neither Ray nor MLflow: recipes, crops and their augmentation, losses and the loop."""

@@ -5,8 +5,8 @@ import io
 import numpy as np
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
-from cpnet.density import inside
-from cpnet.images import Floats
+from cpnet.maps.density import inside
+from cpnet.media.pictures import Floats, encoded
 
 # People label only the heads that they can see. Erasing heads but not their labels teaches overcounting.
 MIN_SPACING_PX = 10.0
@@ -17,7 +17,7 @@ SHRUNK_SHARE, ENLARGED_SHARE = 0.2, 0.25
 
 
 def random_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> float:
-    """From a third of `usual` to 3, mostly near `usual`. A crowd is not shrunk until its heads run together."""
+    """Draw a scale from a third of `usual` to 3, mostly near `usual`, but none at which heads run together."""
     smallest = min(max(1 / 3, MIN_SPACING_PX / (usual * spacing_px)), 0.8)
     kind = rng.random()
     low, high = (
@@ -27,7 +27,7 @@ def random_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> f
 
 
 def distant_scale(usual: float, spacing_px: float, filling: float, rng: np.random.Generator) -> float:
-    """One at which a thin crowd's people are a few pixels tall. A dense crowd is distant as it is.
+    """Draw a scale at which a thin crowd's people are a few pixels tall. A dense crowd is distant as it is.
 
     It is no less than `filling`, at which the picture fills its tile: in a small picture, people would vanish.
     """
@@ -37,13 +37,13 @@ def distant_scale(usual: float, spacing_px: float, filling: float, rng: np.rando
 
 
 def random_stretch(rng: np.random.Generator) -> Floats:
-    """Factors for x and y: pixels are not always square, and a high camera foreshortens people."""
+    """Draw factors for x and y: pixels are not always square, and a high camera foreshortens people."""
     stretch = 2 ** rng.uniform(-0.33, 0.33) if rng.random() < 0.3 else 1
     return np.array([stretch, 1 / stretch], np.float32)
 
 
 def tilt(image: Image.Image, points_xy: Floats, rng: np.random.Generator) -> tuple[Image.Image, Floats]:
-    """Now and then, turned about its middle, as at the sides of a wide lens. The corners become black."""
+    """Now and then, turn the image and its heads about the middle, as at the sides of a wide lens."""
     if rng.random() > 0.15:
         return image, points_xy
     angle, middle = rng.uniform(-0.4, 0.4), np.divide(image.size, 2)
@@ -53,6 +53,7 @@ def tilt(image: Image.Image, points_xy: Floats, rng: np.random.Generator) -> tup
 
 
 def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> Image.Image:
+    """Change the tone, resolution, noise and compression at random, but never so that heads are erased."""
     size = image.size
     if rng.random() < 0.1:
         image = _with_pale_darks(image, rng)
@@ -69,15 +70,14 @@ def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> 
     return image.resize(size, Image.Resampling.BILINEAR)
 
 
-def twin(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Mirrored, and changed in other ways that must not change its count."""
+def second_view(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Mirror the image, and change it in other ways that must not change its count."""
     image = _recoloured(ImageOps.mirror(image), 0.2, rng)
     return _compressed(image, rng.integers(25, 75)) if rng.random() < 0.5 else image
 
 
 def _compressed(image: Image.Image, quality: np.integer) -> Image.Image:
-    image.save(file := io.BytesIO(), "JPEG", quality=int(quality))
-    return Image.open(file)
+    return Image.open(io.BytesIO(encoded(image, quality=int(quality))))
 
 
 def _recoloured(image: Image.Image, retoned_share: float, rng: np.random.Generator) -> Image.Image:

@@ -13,17 +13,17 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, default_convert
 
-from cpnet.enlarging import with_enlarging
 from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import Example
-from cpnet.hardware import best_device, reduced_precision
-from cpnet.images import Floats, Pixels
-from cpnet.losses import LOSSES, twin_disagreement
-from cpnet.metrics import Score, score, summarise
-from cpnet.network import CPNet
+from cpnet.labels.scores import Score, score, summarise
+from cpnet.media.pictures import Floats, Pixels
+from cpnet.network.model import CPNet
+from cpnet.runtime.enlarging import with_enlarging
+from cpnet.runtime.hardware import best_device, reduced_precision
+from cpnet.training.crops import CACHE_BYTES, Batch, Crops
+from cpnet.training.losses import LOSSES, consistency_loss
 from cpnet.training.optimisers import Optimisers
 from cpnet.training.recipes import Recipe
-from cpnet.training.samples import CACHE_BYTES, Batch, Samples
 from cpnet.training.state import TrainingState
 
 EPOCH_DECAY = 0.995
@@ -35,6 +35,8 @@ COLLAPSED_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Step:
+    """What one optimiser step did."""
+
     number: int
     done: float
     """The share of the run that is over, by steps or by the time budget, whichever is further."""
@@ -45,6 +47,7 @@ class Step:
 
 
 def fresh_network(recipe: Recipe) -> CPNet:
+    """Build a recipe's untrained network, with ImageNet's front end if it asks for that."""
     torch.manual_seed(recipe.seed)
     network = CPNet(recipe.architecture)
     if recipe.imagenet_front:
@@ -53,6 +56,8 @@ def fresh_network(recipe: Recipe) -> CPNet:
 
 
 class Trainer:
+    """Trains a network by a recipe, validating it and keeping its best weights."""
+
     def __init__(
         self,
         network: CPNet,
@@ -106,6 +111,7 @@ class Trainer:
 
     @torch.inference_mode()
     def predict(self, example: Example) -> Floats:
+        """Compute an example's density map with the network as it is now."""
         factor = self.recipe.architecture.enlargement(example.width, example.height)
         (density,) = with_enlarging(self._densities, [example.seen()[0]], [factor])
         return example.region.paste(density, example.width, example.height) if example.region else density
@@ -126,15 +132,15 @@ class Trainer:
         return recipe.learning_rate * warmth * (1 + math.cos(math.pi * self._done())) / 2
 
     def _shares(self) -> Iterator[list[int]]:
-        """For each step to come, the numbers of this worker's samples."""
+        """For each step to come, the numbers of this worker's crops."""
         size = self.recipe.batch_size
         for step in range(self.state.step, self.total_steps):
             yield list(range(step * size + self.rank, (step + 1) * size, self.workers))
 
     def _load(self, shares: Iterator[list[int]]) -> Iterable[Any]:
-        samples: Any = Samples(self.training, self.recipe, CACHE_BYTES // max(1, self.loader_processes))
+        crops: Any = Crops(self.training, self.recipe, CACHE_BYTES // max(1, self.loader_processes))
         return DataLoader(
-            samples,
+            crops,
             batch_sampler=shares,
             collate_fn=default_convert,
             num_workers=self.loader_processes,
@@ -156,8 +162,8 @@ class Trainer:
             predicted = self.model(pixels.to(self.device, non_blocking=True))
         loss = LOSSES[self.recipe.loss](predicted, target.to(self.device, non_blocking=True))
         crops = len(pixels)
-        if self.recipe.twins:
-            loss, crops = loss + twin_disagreement(predicted), crops // 2
+        if self.recipe.consistency:
+            loss, crops = loss + consistency_loss(predicted), crops // 2
         # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
         loss = loss * (crops * self.workers / self.recipe.batch_size)
         network.zero_grad()
@@ -191,6 +197,7 @@ class Trainer:
 
 
 def check_training(recipe: Recipe, training: Sequence[Example], validation: Sequence[Example], workers: int) -> None:
+    """Raise UsageError if these images and workers could not train a model."""
     if len(training) + len(validation) < 2 or not validation:
         raise UsageError("training needs at least two training images")
     if not any(len(example.points_xy) for example in training):

@@ -11,7 +11,7 @@ MUON_MIN_SIDE = 16
 
 
 class Optimisers:
-    """The network must be on its device, with channels last."""
+    """Steps all of a network's trained parameters. The network must be on its device, with channels last."""
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self.max_gradient_norm = recipe.max_gradient_norm
@@ -35,6 +35,7 @@ class Optimisers:
             )
 
     def step(self, learning_rate: float, scaler: torch.amp.GradScaler) -> None:
+        """Clip the gradients and apply them."""
         for kernel, matrix in self.matrices.items():
             matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         for optimiser in self.members.values():
@@ -49,6 +50,7 @@ class Optimisers:
         scaler.update()
 
     def moments(self) -> dict[str, dict[str, Tensor]]:
+        """Return the optimisers' state, for a checkpoint."""
         return {
             f"{name}.{index}": tensors
             for name, optimiser in self.members.items()
@@ -56,6 +58,7 @@ class Optimisers:
         }
 
     def restore(self, moments: dict[str, dict[str, Tensor]]) -> None:
+        """Load the state that `moments` gave."""
         for name, optimiser in self.members.items():
             own = {int(key.split(".")[1]): tensors for key, tensors in moments.items() if key.startswith(name)}
             optimiser.load_state_dict(optimiser.state_dict() | {"state": own})

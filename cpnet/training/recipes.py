@@ -5,15 +5,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from cpnet.architecture import ABLATIONS, LITE, Architecture
-from cpnet.density import Kernel
 from cpnet.errors import UsageError
-from cpnet.images import DEFAULT_MAX_SIDE
+from cpnet.maps.density import Kernel
+from cpnet.media.pictures import DEFAULT_MAX_SIDE
+from cpnet.network.architecture import ABLATIONS, LITE, Architecture
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The defaults are the paper's."""
+    """Everything that decides how a network is trained. The defaults are the paper's."""
 
     architecture: Architecture = field(default_factory=Architecture)
     imagenet_front: bool = True
@@ -24,8 +24,8 @@ class Recipe:
     """Beyond crops and flips: other scales, colours, blur, compression, and blank frames."""
     distant_share: float = 0.0
     """Of varied crops, those that are a mosaic of pictures as if seen from far away."""
-    twins: bool = False
-    """Each crop is shown a second time, mirrored and degraded, and the two counts are drawn together."""
+    consistency: bool = False
+    """Consistency regularisation: each crop is also shown mirrored and degraded, and both must count the same."""
     kernel: Kernel = field(default_factory=Kernel)
     loss: Literal["euclidean-ssim", "poisson"] = "euclidean-ssim"
     batch_size: int = 4
@@ -80,8 +80,15 @@ TINY = replace(
     learning_rate=5e-3,
 )
 FINE_TUNE = replace(GENERAL, distant_share=0.0, epochs=150, learning_rate=2e-4, validate_every=50)
-STEADY = replace(GENERAL, twins=True, batch_size=4, learning_rate=2e-4, epochs=40, validate_every=10)
-RECIPES = {"general": GENERAL, "lite": LIGHT, "steady": STEADY, "fine-tune": FINE_TUNE, "paper": PAPER, "tiny": TINY}
+CONSISTENT = replace(GENERAL, consistency=True, batch_size=4, learning_rate=2e-4, epochs=40, validate_every=10)
+RECIPES = {
+    "general": GENERAL,
+    "lite": LIGHT,
+    "steady": CONSISTENT,
+    "fine-tune": FINE_TUNE,
+    "paper": PAPER,
+    "tiny": TINY,
+}
 
 PAPER_BY_DATASET = {
     "shanghaitech-b": replace(PAPER, crop_hw=(512, 512), kernel=Kernel(adaptive=False)),
@@ -90,7 +97,7 @@ PAPER_BY_DATASET = {
 
 
 def find_recipe(name: str, datasets: Collection[str] = ()) -> Recipe:
-    """The paper trains on one data set at a time, with a crop and batch size for each."""
+    """Look up a recipe by name. The paper's has a crop and batch size for each data set."""
     paper = PAPER_BY_DATASET.get(next(iter(datasets)), PAPER) if len(datasets) == 1 else PAPER
     recipes = RECIPES | {"paper": paper} | {key: replace(paper, architecture=own) for key, own in ABLATIONS.items()}
     if name not in recipes:
@@ -101,16 +108,14 @@ def find_recipe(name: str, datasets: Collection[str] = ()) -> Recipe:
 def adjusted(
     recipe: Recipe, overrides: Mapping[str, Any], initial: Architecture | None = None, max_side: int = DEFAULT_MAX_SIDE
 ) -> Recipe:
-    """With a user's changes, and fitted to the model that it starts from and to the data's size cap."""
+    """Apply a user's changes to a recipe, and fit it to the model that it starts from and to the data's size cap."""
     if initial:
         own = FOR_MOBILENET if initial.front == LITE.front and not recipe.train_front else {}
-        if own and recipe.twins:
+        if own and recipe.consistency:
             own = own | {"batch_size": own["batch_size"] // 2}
         # Statistics learnt from a whole data set are better than those of a few new frames.
         recipe = replace(recipe, **own, architecture=initial, normalisation_steps=0)
-    if recipe.architecture.doubles_up_to_px >= max_side:
-        # Counting does not enlarge what it shrank to the cap, so training must not.
-        recipe = replace(recipe, architecture=replace(recipe.architecture, doubles_up_to_px=max_side - 1))
+    recipe = replace(recipe, architecture=recipe.architecture.under_cap(max_side))
     if "batch_size" in overrides:
         # The square root keeps the noise of a step's update the same under Adam and Muon.
         growth = math.sqrt(overrides["batch_size"] / recipe.batch_size)

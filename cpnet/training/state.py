@@ -12,7 +12,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from cpnet.network import CPNet
+from cpnet.network.model import CPNet
 from cpnet.training.optimisers import Optimisers
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -20,6 +20,8 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 
 @dataclass
 class TrainingState:
+    """A run's network, optimisers, progress and best weights."""
+
     network: CPNet
     optimisers: Optimisers
     scaler: torch.amp.GradScaler
@@ -30,11 +32,13 @@ class TrainingState:
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     def keep_if_best(self, mae: float) -> None:
+        """Copy the weights if this validation MAE is the lowest so far."""
         if mae < self.best_mae:
             self.best_step, self.best_mae = self.step, mae
             self.best_weights = {name: t.to("cpu", copy=True) for name, t in self.network.state_dict().items()}
 
     def save(self, folder: Path) -> None:
+        """Write the checkpoint into `folder`, atomically."""
         groups = {"network": self.network.state_dict(), "best": self.best_weights, **self.optimisers.moments()}
         tensors = {f"{group}/{name}": t.cpu().contiguous() for group in groups for name, t in groups[group].items()}
         scalars = [self.step, self.elapsed_s, self.best_step, self.best_mae, self.scaler.state_dict()]
@@ -43,6 +47,7 @@ class TrainingState:
         partial.replace(folder / CHECKPOINT_FILE)
 
     def restore(self, folder: Path) -> None:
+        """Load the checkpoint in `folder`."""
         groups, (self.step, self.elapsed_s, self.best_step, self.best_mae, scaler) = _read(folder / CHECKPOINT_FILE)
         self.network.load_state_dict(groups.pop("network"))
         self.best_weights = groups.pop("best", {})

@@ -1,5 +1,6 @@
-"""The `cpnet` command. Commands import their work when they run, so that `--help` is quick."""
+"""The `cpnet` command, which only parses and prints. Commands import their work when they run, so `--help` is quick."""
 
+import inspect
 import os
 import signal
 import sys
@@ -12,8 +13,27 @@ import cpnet
 from cpnet.errors import CpnetError, UsageError, describe
 from pipelines.cli import counting, demo, learning, reporting, services
 from pipelines.cli.options import BAD_USAGE, UNFINISHED
+from pipelines.logs import logging_to
 
 INTERRUPTED = 130
+
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", description="Log each step, with its time.")]
+
+
+def _with_verbose(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with one more option, and with its log on standard error."""
+
+    def logged(*, verbose: bool, **options: Any) -> None:
+        with logging_to(verbose=verbose):
+            command(**options)
+
+    option = inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Verbose)
+    signature = inspect.signature(command)
+    logged.__signature__ = signature.replace(parameters=[*signature.parameters.values(), option])  # type: ignore[attr-defined]
+    logged.__annotations__ = command.__annotations__ | {"verbose": Verbose}
+    logged.__name__, logged.__doc__ = command.__name__, command.__doc__
+    return logged
+
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
@@ -21,7 +41,7 @@ for command in (
     *(learning.prepare, learning.train, learning.evaluate, learning.promote, learning.export),
     *(services.services, demo.demo),
 ):
-    app.command()(command)
+    app.command()(_with_verbose(command))
 
 
 def _show_version(wanted: bool) -> None:
@@ -36,6 +56,7 @@ def _root(version: Annotated[bool, typer.Option("--version", callback=_show_vers
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit with its status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     sys.exit(_run(app, arguments or ["--help"]))
 
@@ -43,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def run_job(command: Callable[..., None], **context_settings: Any) -> None:
     """Run one command as a script of its own."""
     job = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    job.command(context_settings=context_settings)(command)
+    job.command(context_settings=context_settings)(_with_verbose(command))
     sys.exit(_run(job, sys.argv[1:]))
 
 

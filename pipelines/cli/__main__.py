@@ -1,3 +1,5 @@
+"""`python -m pipelines.cli`."""
+
 from pipelines.cli import main
 
 main()

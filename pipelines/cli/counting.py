@@ -1,14 +1,13 @@
 """The commands that work on footage: count, zones, sample."""
 
 import json
-import time
+import sys
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from cpnet import DEFAULT_MODEL
-from cpnet.errors import UsageError
 from pipelines.cli.options import (
     MAX_SIDE,
     CamerasFile,
@@ -19,14 +18,7 @@ from pipelines.cli.options import (
     Since,
     Until,
     finish,
-    read_cameras,
-    row_printer,
 )
-
-if TYPE_CHECKING:
-    from cpnet.cameras.config import Cameras
-    from cpnet.weights import Weights
-    from pipelines.count import job
 
 Sources = Annotated[
     list[str],
@@ -46,6 +38,7 @@ def _flag(name: str, text: str) -> Any:
 def count(
     context: typer.Context,
     sources: Sources,
+    *,
     out: Annotated[str | None, typer.Option(metavar="DIR", description="Add what is new to the results there.")] = None,
     model: Model = DEFAULT_MODEL,
     every: Annotated[str | None, _duration("The interval between a video's samples.  [default: 10s]")] = None,
@@ -69,53 +62,30 @@ def count(
     decode_timeout: Annotated[str, _duration("A file fails after this long without progress.")] = "60s",
 ) -> None:
     """Count the people in pictures and videos. With --out, running it again counts only what is new."""
-    from cpnet.times import Window, parse_duration
-    from pipelines import storage
-    from pipelines.count import run
-    from pipelines.count.job import Extras, Job
-    from pipelines.count.preview import preview
-    from pipelines.count.record import record
-    from pipelines.count.summary import Summary
-    from pipelines.progress import say
-    from pipelines.sharing import require_lasting, require_shared
-    from pipelines.table import keep_cameras_copy
+    from cpnet.media.times import parse_duration
+    from cpnet.runtime.hardware import keep_freed_memory
+    from pipelines.cli.printing import row_printer
+    from pipelines.count import job, preview, run
 
-    if out == "" or (out is None and (context.obj == NIGHTLY or keep_density or keep_peaks)):
-        raise UsageError("give the folder for the results as --out DIR")
-    cameras = read_cameras(cameras_file, every)
-    window = Window.parse(since, until, cameras.display_timezone)
-    settle_s, commit_s, timeout_s = (parse_duration(d).total_seconds() for d in (settle, commit_every, decode_timeout))
-    if timeout_s < 1:
-        raise UsageError("--decode-timeout must be at least 1s")
-    models, weights = _resolve_models(model, cameras, max_side)
-    extras = Extras(keep_density, points, keep_peaks, None if heatmaps is None else storage.canonical(heatmaps))
-    job = Job(tuple(sources), models, cameras, window, out, exact, extras, settle_s, recount, timeout_s)
+    nightly = context.obj == NIGHTLY
+    kept = {"points": points, "keep_density": keep_density, "keep_peaks": keep_peaks}
+    output = job.Output((out or "") if nightly else out, recount=recount, heatmaps=heatmaps, **kept)
+    footage = job.Footage.select(*sources, cameras=cameras_file, every=every, since=since, until=until, settle=settle)
+    commit_s, timeout_s = (parse_duration(text).total_seconds() for text in (commit_every, decode_timeout))
+    execution = job.Execution(engine=engine, commit_every_s=commit_s, decode_timeout_s=timeout_s, nightly=nightly)
+    chosen, zone = job.Model(model, exact=exact, max_side=max_side), footage.cameras.display_timezone
     if dry_run:
-        ahead = preview(job)
-        lines = list(ahead.lines(cameras.display_timezone))
-        print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(lines))
+        ahead = preview.preview(job.Job(footage, output, execution), chosen)
+        print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(ahead.lines(zone)))
         return
-    for output in (out, heatmaps):
-        require_lasting(output)
-    if context.obj == NIGHTLY:
-        require_shared(writes=[out])
-    summary, started_s = Summary(), time.time()
-    try:
-        run.count(job, weights, run.Execution(engine, commit_s), summary, row_printer(as_json, cameras))
-    except Exception as error:
-        if out and not isinstance(error, UsageError):
-            record(job, summary, started_s, finished=False)
-        raise
+    keep_freed_memory()
+    summary = run.count_archive(footage, output, chosen, execution, row_printer(as_json, zone))
     if out:
-        if cameras_file:
-            keep_cameras_copy(out, cameras_file)
         lines = [*summary.lines(), f"Results: {out}"]
-        print(json.dumps(summary.totals() | {"model": job.model.name}) if as_json else "\n".join(lines), flush=True)
+        print(json.dumps(summary.totals() | {"model": summary.model}) if as_json else "\n".join(lines), flush=True)
     if as_json or not out:
-        say("\n".join(summary.lines()))
-    if out and (summary.files > 1 or summary.frames > 1 or context.obj == NIGHTLY):
-        record(job, summary, started_s, finished=True)
-    finish(summary.failed + summary.partial)
+        print(*summary.lines(), sep="\n", file=sys.stderr)
+    finish(summary.files.failed + summary.files.partial)
 
 
 def zones(
@@ -128,13 +98,10 @@ def zones(
     since: Since = None,
 ) -> None:
     """Draw each camera's zones over one of its frames."""
-    from cpnet.times import Window
-    from pipelines.count.job import Job
-    from pipelines.zoning import draw_zones
+    from pipelines.count.job import Footage
+    from pipelines.frames.zone_pictures import draw_zones
 
-    cameras = read_cameras(cameras_file)
-    job = Job(tuple(sources), cameras=cameras, window=Window.parse(since, None, cameras.display_timezone))
-    for url in draw_zones(job, camera, out):
+    for url in draw_zones(Footage.select(*sources, cameras=cameras_file, since=since), camera, out):
         print(url)
 
 
@@ -148,29 +115,10 @@ def sample(
     until: Until = None,
 ) -> None:
     """Pick varied frames and write them, labelled by the model, for correction in CVAT or Label Studio."""
-    from cpnet.times import Window
-    from pipelines import sample as sampling
-    from pipelines.count.job import Job
+    from pipelines.count import job
+    from pipelines.frames.prelabelling import prelabel
 
-    cameras = read_cameras(cameras_file)
-    models, weights = _resolve_models(model, cameras, None)
-    job = Job(tuple(sources), models, cameras, Window.parse(since, until, cameras.display_timezone))
-    written = sampling.sample(job, weights, frames, out)
+    footage = job.Footage.select(*sources, cameras=cameras_file, since=since, until=until)
+    written = prelabel(footage, job.Model(model), frames, out)
     fewer = f", all that differ of the {frames} asked for" if written < frames else ""
     print(f"Wrote {written} model-labelled frames to {out}{fewer}.")
-
-
-def _resolve_models(
-    default: str, cameras: Cameras, max_side: int | None
-) -> tuple[dict[str | None, job.Model], dict[str, Weights]]:
-    """The run's model and the cameras' own, each resolved once, and their weights by name."""
-    from dataclasses import replace
-    from functools import cache
-
-    from pipelines import registry
-    from pipelines.count import job
-
-    resolve = cache(registry.resolve)
-    resolved = {own: resolve(own or default) for own in {None, *(camera.model for camera in cameras.named.values())}}
-    weights = {w.name: replace(w, max_side=max_side or w.max_side) for w in resolved.values()}
-    return {own: job.Model(w.name, weights[w.name].max_side) for own, w in resolved.items()}, weights

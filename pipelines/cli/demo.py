@@ -33,8 +33,8 @@ def demo(
     """Prepare, train, register, count and report on generated data. It downloads nothing."""
     import shutil
 
-    from pipelines import synthetic
-    from pipelines.cluster import ray_cluster
+    from pipelines.cluster.connection import ray_cluster
+    from pipelines.datasets import synthetic
 
     if (folder / MARKER).exists():
         shutil.rmtree(folder)

@@ -1,6 +1,7 @@
 """The commands that work on labelled data: prepare, train, evaluate, promote; and export."""
 
 import json
+import logging
 import re
 from typing import Annotated, Any
 
@@ -17,8 +18,9 @@ from pipelines.cli.options import (
     Json,
     Model,
     finish,
-    read_cameras,
 )
+
+log = logging.getLogger(__name__)
 
 
 def _positive(value: float | None) -> float | None:
@@ -62,17 +64,16 @@ def prepare(
     cameras_file: CamerasFile = None,
 ) -> None:
     """Check a labelled data set and write it as Parquet."""
-    from pipelines import prepare as preparation
+    from pipelines.datasets import preparation
 
-    findings = preparation.prepare(
-        source, out, preparation.Reading(layout, label, max_side, read_cameras(cameras_file))
-    )
-    print(*findings.lines(), f"Prepared data: {out}", sep="\n")
-    finish(len(findings.inventory.failures))
+    report = preparation.prepare(source, out, preparation.ReadOptions(layout, label, max_side, _cameras(cameras_file)))
+    print(*report.lines(), f"Prepared data: {out}", sep="\n")
+    finish(len(report.inventory.failures))
 
 
 def train(
     data: Data,
+    *,
     recipe: Annotated[
         str | None,
         typer.Option(
@@ -100,15 +101,19 @@ def train(
     cameras_file: CamerasFile = None,
 ) -> None:
     """Train a model and register it. If it is interrupted, the same command resumes."""
+    from cpnet.training.setup import Method
     from pipelines.train import run
 
     given = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
     overrides = {name: value for name, value in given.items() if value is not None}
-    recipe = recipe or ("fine-tune" if init else "general")
-    cameras = read_cameras(cameras_file)
-    trained = run.train(
-        run.Request(data, recipe, overrides, init, minutes, fold, workers, register, out, fresh, cameras, checkpoints)
-    )
+    method = Method(recipe or ("fine-tune" if init else "general"), overrides, minutes, fold)
+    places: dict[str, Any] = {
+        "register": register,
+        "out": out,
+        "checkpoints": checkpoints,
+        "cameras": _cameras(cameras_file),
+    }
+    trained = run.train(run.Request(data=data, method=method, init=init, workers=workers, fresh=fresh, **places))
     score = "not validated" if trained.validation_mae is None else f"validation MAE {trained.validation_mae:.1f}"
     print(f"Registered {trained.reference} ({score}, MLflow run {trained.run_id})")
     finish(trained.unusable_inputs)
@@ -133,7 +138,7 @@ def train_qnrf(
         raise UsageError(f"{f'{data} does not exist' if data else 'no training data'}: {QNRF_HELP}")
     train(
         [data],
-        recipe,
+        recipe=recipe,
         minutes=minutes,
         register=register,
         epochs=epochs,
@@ -156,12 +161,9 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model against labelled counts."""
-    from pipelines import evaluate as evaluation
-    from pipelines.progress import say
+    from pipelines.models import evaluation
 
-    summary = evaluation.evaluate(
-        evaluation.Selection(data, split, fold, read_cameras(cameras_file)), model, exact, worst
-    )
+    summary = evaluation.evaluate(evaluation.Selection(data, split, fold, _cameras(cameras_file)), model, exact, worst)
     if as_json:
         print(json.dumps(summary))
     else:
@@ -177,7 +179,9 @@ def evaluate(
         if "scenes" in summary:
             print(f"  mean of the scenes' MAE: {summary['scene_mean_mae']:.2f}")
     if summary["seen_in_training"] and split == "test":
-        say(f"Warning: the model trained on {summary['seen_in_training']} of these images, so the scores flatter it.")
+        log.warning(
+            "Warning: the model trained on %d of these images, so the scores flatter it.", summary["seen_in_training"]
+        )
     finish(summary["unusable_inputs"])
 
 
@@ -196,15 +200,15 @@ def promote(
         raise UsageError("give either --data DIR or --undo")
     from dataclasses import asdict
 
-    from pipelines import promote as promotion
-    from pipelines.evaluate import Selection
+    from pipelines.models import promotion
+    from pipelines.models.evaluation import Selection
 
     if not data:
         name = re.split("[/@]", reference.removeprefix("models:/"))[0]
         restored = promotion.undo(name)
         print(f"The champion is models:/{name}/{restored} again." if restored else f"{name} has no champion now.")
         return
-    verdict = promotion.promote(reference, Selection(data, "test", fold, read_cameras(cameras_file)))
+    verdict = promotion.promote(reference, Selection(data, "test", fold, _cameras(cameras_file)))
     text = (
         "On {images} images: MAE {candidate_mae:.2f} for {candidate}, and {champion_mae:.2f} for {champion}.\n"
         "The difference is {difference:+.2f} (95% interval {difference_low:+.2f} to {difference_high:+.2f}).\n"
@@ -221,12 +225,16 @@ def export(
     """Write a model as float32 ONNX, for any batch and image size."""
     if not out.endswith(".onnx"):
         raise UsageError(f"--out {out} must end in .onnx")
-    from cpnet.runtime.graph import to_onnx
-    from pipelines import registry, storage
+    from pipelines.models.registry import export_onnx
 
-    weights = registry.resolve(reference)
-    storage.write(storage.canonical(out), to_onnx(weights, standalone=True))
-    print(f"Wrote {out}. Give it upright RGB pixels, shrunk to at most {weights.max_side} on the long side.")
+    max_side = export_onnx(reference, out).max_side
+    print(f"Wrote {out}. Give it upright RGB pixels, shrunk to at most {max_side} on the long side.")
+
+
+def _cameras(file: str | None) -> Any:
+    from pipelines.footage.cameras_file import read_cameras
+
+    return read_cameras(file)
 
 
 def _scores_line(title: str, scores: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from cpnet.errors import UsageError
-from pipelines.cli.options import CamerasFile, Json, RequiredCameras, Since, Until, read_cameras, row_printer
+from pipelines.cli.options import CamerasFile, Json, RequiredCameras, Since, Until
 
 Results = Annotated[str, typer.Argument(metavar="DIR", description="The folder that `count --out` wrote to.")]
 Only = Annotated[
@@ -23,21 +23,23 @@ def results(
     to: Annotated[str | None, typer.Option(metavar="FILE", description="Write a .csv or .parquet file.")] = None,
 ) -> None:
     """Print or export counted rows. Times are UTC, or in the display zone of --cameras."""
-    from cpnet.times import Window
-    from pipelines.results import export, rows_of, select
+    from pipelines.cli.printing import row_printer
+    from pipelines.footage.cameras_file import read_cameras
+    from pipelines.results.exports import export
+    from pipelines.results.query import read_results, rows_of
 
     if to is not None and as_json:
         raise UsageError("give --json or --to, not both")
     if to is not None and not to.lower().endswith((".csv", ".parquet")):
         raise UsageError(f"--to {to} must end in .csv or .parquet")
-    cameras = read_cameras(cameras_file)
-    with select(folder, Window.parse(since, until, cameras.display_timezone), only or []) as batches:
-        if to:
-            export(batches, to)
-            return
-        show = row_printer(as_json, cameras)
-        for row in rows_of(batches):
-            show(row)
+    zone = read_cameras(cameras_file).display_timezone
+    batches = read_results(folder, since=since, until=until, only=only or [], timezone=zone)
+    if to:
+        export(batches, to)
+        return
+    show = row_printer(as_json, zone)
+    for row in rows_of(batches):
+        show(row)
 
 
 def report(
@@ -59,45 +61,15 @@ def report(
     ] = None,
 ) -> None:
     """Write the report: one HTML file that opens offline."""
-    from cpnet.times import Window, parse_duration
-    from pipelines import storage
-    from pipelines.report import analysis, exports, load, page
-    from pipelines.table import CountsTable, cameras_copy, results_folder
+    from pipelines.report.build import build_report
 
-    table = CountsTable.open_existing(folder)
-    copy = cameras_copy(folder)
-    cameras = read_cameras(cameras_file or (copy if storage.filesystem(copy).exists(copy) else None))
-    window = Window.parse(since, until, cameras.display_timezone)
-    min_s = (cameras.alert_after if alert_after is None else parse_duration(alert_after)).total_seconds()
-    with load.load(table, window, only or [], list(cameras.named)) as loaded:
-        findings = analysis.analyse(loaded, cameras, window, only or [], min_s)
-    destination = storage.canonical(html or f"{results_folder(folder)}/report.html")
-    storage.write(destination, page.render(findings, folder).encode())
-    if csv:
-        exports.write_aggregates(findings, csv)
-    if breaches:
-        exports.write_breaches(findings, breaches)
-    troubled = sum(any(section.troubles.values()) for section in findings.sections)
-    print(
-        f"Limits exceeded: {len(exports.breaches(findings))}. Cameras dark, frozen or missing: {troubled}. "
-        f"Files that failed: {findings.failed.total}."
-    )
-    if findings.briefer_breaches:
-        print(f"Limits exceeded for under {page.lasting(min_s)}: {findings.briefer_breaches}.")
-    if findings.age_s:
-        print(f"The newest frame is {page.lasting(findings.age_s)} old.")
-    print(f"Report: {destination}")
+    options = {"since": since, "until": until, "alert_after": alert_after, "csv": csv, "breaches": breaches}
+    print(*build_report(folder, html, only=only or [], cameras=cameras_file, **options).lines(), sep="\n")
 
 
 def rezone(folder: Results, cameras_file: RequiredCameras, since: Since = None, until: Until = None) -> None:
     """Redraw the zones of frames that were counted with --keep-density. The footage is not needed."""
-    from cpnet.times import Window
-    from pipelines import zoning
-    from pipelines.table import keep_cameras_copy
+    from pipelines.results.rezone import rezone
 
-    cameras = read_cameras(cameras_file)
-    redrawn, lacking = zoning.rezone(folder, cameras, Window.parse(since, until, cameras.display_timezone))
-    if not redrawn:
-        raise UsageError(f"no frame of these cameras in {folder} was counted with --keep-density")
-    keep_cameras_copy(folder, cameras_file)
+    redrawn, lacking = rezone(folder, cameras_file, since, until)
     print(f"Redrew the zones of {redrawn:,} frames; {lacking:,} kept no density and are unchanged.")

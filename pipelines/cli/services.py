@@ -11,6 +11,6 @@ def services(
     workers: Annotated[int, typer.Option(ge=0, le=64, metavar="N", description="Ray worker nodes.")] = 2,
 ) -> None:
     """Run SeaweedFS (S3), MLflow on PostgreSQL and a Ray cluster as local processes, until Ctrl-C."""
-    from pipelines.services import serve
+    from pipelines.cluster.services import serve
 
     serve(folder.resolve(), workers)

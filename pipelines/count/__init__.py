@@ -1,1 +1,1 @@
-"""Bulk counting: list, plan, split, decode, infer, commit."""
+"""Counts an archive into a table, exactly once: plan, split, decode, infer, commit."""

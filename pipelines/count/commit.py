@@ -10,9 +10,9 @@ import pyarrow as pa
 from pipelines.count.job import Job
 from pipelines.count.stages import Counted, ItemRows, blank_row
 from pipelines.count.summary import Summary
-from pipelines.count.units import Item, Refusal, Stretch, Unit
-from pipelines.peaks import keep_if_highest
-from pipelines.table import SCHEMA, CountsTable, Row, path_day, sql_in, sql_literal
+from pipelines.count.units import Item, Rejected, Segment, Unit
+from pipelines.results.peaks import keep_if_highest
+from pipelines.results.table import SCHEMA, CountsTable, Row, path_day, sql_in, sql_literal
 
 MAX_WAITING_UNITS = 20_000
 CHANNEL_SKEW_S = 2
@@ -22,22 +22,22 @@ Slot = tuple[str, datetime]
 class Committer:
     """Collects whole units and commits them together, in the order in which they were planned."""
 
-    def __init__(
-        self, job: Job, table: CountsTable | None, summary: Summary, every_s: float, show: Callable[[Row], None]
-    ) -> None:
+    def __init__(self, job: Job, table: CountsTable | None, summary: Summary, show: Callable[[Row], None]) -> None:
         self._job, self._table, self._summary, self._show = job, table, summary, show
-        self._every_s = every_s if table else 0.0
+        self._every_s = job.execution.commit_every_s if table else 0.0
         self._waiting: list[Counted] = []
         self._due = time.monotonic() + self._every_s
         self._taken: dict[Slot, Row] = {}
         self.has_committed = False
 
     def add(self, counted: Counted) -> None:
+        """Queue a unit, and commit the queue if it is due."""
         self._waiting.append(counted)
         if time.monotonic() >= self._due or len(self._waiting) >= MAX_WAITING_UNITS:
             self.flush()
 
     def flush(self) -> None:
+        """Commit the queued units in one transaction, or show their rows if there is no table."""
         # Taken out first: after a failure, whether they were committed is for the next run's plan to find.
         batch, self._waiting = self._waiting, []
         self._due = time.monotonic() + self._every_s
@@ -92,7 +92,7 @@ class Committer:
 
     def _settle(self, counted: Counted, earlier: dict[str, list[Row]]) -> list[Row]:
         """The unit's rows. The rows that they replace are taken out of `earlier`."""
-        unit, rows, gave_way = counted.unit, [], False
+        unit, rows, overlapped = counted.unit, [], False
         if self._table and unit.pending.file.url.endswith("/"):
             return []  # An unlistable folder is in every summary; a row for it would outlast its cause.
         for item, result in zip(unit.items, counted.items, strict=True):
@@ -106,12 +106,12 @@ class Committer:
                 if self._taken.get(slot := (row["feed"], row["timestamp"]), {}).get("source") == item.source:
                     del self._taken[slot]
             own = [row for row in result.rows if self._claim(row, item.origin.guessed, recordings)]
-            gave_way |= len(own) < len(result.rows)
+            overlapped |= len(own) < len(result.rows)
             rows += own or [self._empty_row(unit, item, result)]
         if unit.all_sources is not None and rows:
             _drop_vanished_members(unit, unit.all_sources, earlier)
-        retry = unit.provisional or any(result.passing_failure for result in counted.items)
-        return [row | {"retry": retry, "gave_way": gave_way} for row in rows]
+        retry = unit.provisional or any(result.transient_failure for result in counted.items)
+        return [row | {"retry": retry, "gave_way": overlapped} for row in rows]
 
     def _claim(self, row: Row, camera_is_guessed: bool, replaced_recordings: set[str | None]) -> bool:
         """The first recording to count a camera's slot keeps it."""
@@ -123,15 +123,15 @@ class Committer:
             if not holder or (holder["source"] == row["source"] and holder["recording"] in replaced_recordings):
                 self._taken[slot] = row
             elif not (camera_is_guessed and _are_two_channels(holder, row)):
-                self._summary.overlapping_frames += 1
+                self._summary.frames.overlapping += 1
                 return False
-        self._summary.frames += 1
-        self._summary.flagged.update(row["flags"])
+        self._summary.frames.counted += 1
+        self._summary.frames.flagged.update(row["flags"])
         return True
 
     def _empty_row(self, unit: Unit, item: Item, result: ItemRows) -> Row:
         """Records a unit without frames as done. It has no timestamp, so that it is never taken for a slot."""
-        assert isinstance(item, Stretch)
+        assert isinstance(item, Segment)
         offset = item.slots.start if item.from_s > 0 else 0
         cause = (
             "another file of this camera has these moments" if result.rows else "no frame falls on the sampling grid"
@@ -149,7 +149,7 @@ def _replaced_recordings(unit: Unit, result: ItemRows, earlier: list[Row]) -> se
     """Which of a source's recordings the file is a new state of. The others only had its name."""
     start, version = result.start, unit.pending.file.version
     recordings = {row["recording"] for row in earlier if row["version"] != version}
-    timed_by_name = start.told_by == "path" and not start.recording
+    timed_by_name = start.time_source == "path" and not start.recording
     lost_its_time = not start.utc and len(recordings) == 1 and any(row["status"] == "ok" for row in result.rows)
     return {None, start.recording} | (recordings if timed_by_name or lost_its_time else set())
 
@@ -157,15 +157,15 @@ def _replaced_recordings(unit: Unit, result: ItemRows, earlier: list[Row]) -> se
 def _replaces(unit: Unit, item: Item, recordings: set[str | None], earlier: Row) -> bool:
     if earlier["version"] != unit.pending.file.version and earlier["recording"] not in recordings:
         return False
-    if isinstance(item, Stretch) and earlier["offset_s"] is not None:
+    if isinstance(item, Segment) and earlier["offset_s"] is not None:
         return bool(item.from_s <= earlier["offset_s"] < item.to_s)
     return True
 
 
 def _outranks(earlier: Row, unit: Unit, item: Item, result: ItemRows) -> bool:
     """A good row never gives way to a storage failure, nor to a refusal of the very bytes that it came from."""
-    refused_again = isinstance(item, Refusal) and earlier["version"] == unit.pending.file.version
-    return bool(earlier["status"] == "ok" and (result.passing_failure or refused_again))
+    refused_again = isinstance(item, Rejected) and earlier["version"] == unit.pending.file.version
+    return bool(earlier["status"] == "ok" and (result.transient_failure or refused_again))
 
 
 def _drop_vanished_members(unit: Unit, sources: frozenset[str], earlier: dict[str, list[Row]]) -> None:

@@ -1,55 +1,137 @@
-"""What a count was asked to do."""
+"""What a count was asked to do, by subject: the footage, the output, the model and the execution."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+import os
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cache, cached_property
+from typing import Literal, Self
 
+from cpnet import DEFAULT_MODEL
 from cpnet.cameras.config import Camera, Cameras
 from cpnet.cameras.origin import digest
-from cpnet.images import DEFAULT_MAX_SIDE
-from cpnet.times import Window
-from pipelines.count.kinds import Kind, kind_of
+from cpnet.errors import UsageError
+from cpnet.files import Location
+from cpnet.media.pictures import DEFAULT_MAX_SIDE
+from cpnet.media.times import Window, parse_duration
+from cpnet.weights import Weights
+from pipelines import storage
+from pipelines.footage.cameras_file import read_cameras
+from pipelines.footage.kinds import Kind, kind_of
+from pipelines.models import registry
+
+
+@dataclass(frozen=True)
+class Footage:
+    """Which files to count, and the cameras that recorded them."""
+
+    sources: tuple[str, ...]
+    cameras: Cameras = field(default_factory=Cameras)
+    window: Window = field(default_factory=Window)
+    settle_s: float = 0.0
+    cameras_file: Location | None = None
+
+    @classmethod
+    def select(
+        cls,
+        *sources: Location,
+        cameras: Location | None = None,
+        every: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+        settle: str = "0s",
+    ) -> Self:
+        """Choose footage, with the values that the options of `cpnet count` take. It reads the cameras file."""
+        if not sources:
+            raise UsageError("name at least one source")
+        known = read_cameras(cameras, every)
+        window = Window.parse(since, until, known.display_timezone)
+        return cls(tuple(map(os.fsdecode, sources)), known, window, parse_duration(settle).total_seconds(), cameras)
+
+
+@dataclass
+class Output:
+    """Where the rows go, what is kept beside them, and whether outdated ones are replaced."""
+
+    folder: Location | None = None
+    _: KW_ONLY
+    recount: bool = False
+    points: bool = False
+    keep_density: bool = False
+    keep_peaks: bool = False
+    heatmaps: Location | None = None
+
+    def __post_init__(self) -> None:
+        if self.folder == "" or (self.folder is None and (self.keep_density or self.keep_peaks)):
+            raise UsageError("give the folder for the results as --out DIR")
+        self.heatmaps = None if self.heatmaps is None else storage.canonical(self.heatmaps)
 
 
 @dataclass(frozen=True)
 class Model:
-    name: str = ""
-    """The resolved name, which rows record."""
-    max_side: int = DEFAULT_MAX_SIDE
+    """Which model counts the cameras that name none of their own, and how all models are run."""
+
+    reference: Location = DEFAULT_MODEL
+    _: KW_ONLY
+    exact: bool = False
+    max_side: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """How the work is run. None of it changes a count."""
+
+    engine: Literal["auto", "local", "ray"] = "auto"
+    commit_every_s: float = 30.0
+    decode_timeout_s: float = 60.0
+    nightly: bool = False
+    """Unattended: the results must be visible to the whole cluster, and every run leaves a record and a log."""
+
+    def __post_init__(self) -> None:
+        if self.engine not in ("auto", "local", "ray"):
+            raise UsageError(f"unknown engine {self.engine!r}; choose from auto, local, ray")
+        if self.decode_timeout_s < 1:
+            raise UsageError("--decode-timeout must be at least 1s")
 
 
 @dataclass(frozen=True)
-class Extras:
-    """What to keep beside the counts."""
+class ResolvedModel:
+    """A model as rows record it: by a name that changes whenever its weights do."""
 
-    density: bool = False
-    points: bool = False
-    peaks: bool = False
-    heatmaps: str | None = None
+    name: str = ""
+    max_side: int = DEFAULT_MAX_SIDE
+    exact: bool = False
 
 
 @dataclass(frozen=True)
 class Job:
-    sources: tuple[str, ...]
-    models: dict[str | None, Model] = field(default_factory=lambda: {None: Model()})
+    """All that a worker needs to know of a count, but for the weights."""
+
+    footage: Footage
+    output: Output = field(default_factory=Output)
+    execution: Execution = field(default_factory=Execution)
+    models: dict[str | None, ResolvedModel] = field(default_factory=lambda: {None: ResolvedModel()})
     """By the reference that a camera gives; the run's own is under None."""
-    cameras: Cameras = field(default_factory=Cameras)
-    window: Window = field(default_factory=Window)
-    out: str | None = None
-    exact: bool = False
-    extras: Extras = field(default_factory=Extras)
-    settle_s: float = 0.0
-    recount: bool = False
-    decode_timeout_s: float = 60.0
+
+    def with_model(self, model: Model) -> tuple[Self, dict[str, Weights]]:
+        """Resolve the run's model and the cameras' own, once each. The weights come by their names."""
+        if model.max_side is not None and model.max_side < 1:
+            raise UsageError(f"max_side must be a positive number of pixels, not {model.max_side}")
+        resolve, references = cache(registry.resolve), {camera.model for camera in self.footage.cameras.everyone}
+        found = {own: resolve(own or os.fspath(model.reference)) for own in references}
+        found = {own: replace(w, max_side=model.max_side or w.max_side) for own, w in found.items()}
+        models = {own: ResolvedModel(w.name, w.max_side, model.exact) for own, w in found.items()}
+        return replace(self, models=models), {weights.name: weights for weights in found.values()}
 
     @property
-    def model(self) -> Model:
+    def model(self) -> ResolvedModel:
+        """The run's own model."""
         return self.models[None]
 
-    def model_of(self, camera: Camera) -> Model:
+    def model_of(self, camera: Camera) -> ResolvedModel:
+        """Return the model that counts this camera."""
         return self.models.get(camera.model, self.model)
 
     def settings_hash(self, camera: Camera, url: str) -> str:
-        """Changes with anything but the model that would change this file's rows."""
+        """Hash everything but the model that would change this file's rows. Tables store it, so it must not drift."""
         kind = kind_of(url)
         if kind is Kind.ARCHIVE:  # It may hold any camera's files.
             return self._everyones_hash
@@ -57,13 +139,13 @@ class Job:
 
     @cached_property
     def _everyones_hash(self) -> str:
-        own = [
-            (name, self._hashes[c, False], c.model and self.model_of(c).name) for name, c in self.cameras.named.items()
-        ]
-        return digest(self._hashes[self.cameras.default, False], sorted(own, key=str))
+        cameras = self.footage.cameras
+        own = [(name, self._hashes[c, False], c.model and self.model_of(c).name) for name, c in cameras.named.items()]
+        return digest(self._hashes[cameras.default, False], sorted(own, key=str))
 
     @cached_property
     def _hashes(self) -> dict[tuple[Camera, bool], str]:
+        kept = (bool(self.model.exact), bool(self.output.keep_density), bool(self.output.points))
         return {
             (camera, still): digest(
                 camera.path and camera.path.text,
@@ -71,8 +153,8 @@ class Job:
                 None if still else camera.every.total_seconds(),
                 camera.view.counted and camera.view.counted.wkt,
                 [(zone.name, zone.region.wkt, zone.area_m2) for zone in camera.view.zones],
-                (self.model_of(camera).max_side, self.exact, self.extras.density, self.extras.points),
+                (self.model_of(camera).max_side, *kept),
             )
-            for camera in (self.cameras.default, *self.cameras.named.values())
+            for camera in self.footage.cameras.everyone
             for still in (False, True)
         }

@@ -15,13 +15,13 @@ from cpnet.cameras.origin import find_origin, folder_span
 from cpnet.errors import UsageError
 from pipelines import storage
 from pipelines.count.job import Job
-from pipelines.count.kinds import Kind, extension, kind_of, litter_label
-from pipelines.count.sources import LIST_EXTENSIONS, find_files
 from pipelines.count.summary import Summary
-from pipelines.peaks import PEAKS_FOLDER
-from pipelines.scratch import scratch_database
+from pipelines.footage.kinds import Kind, extension, kind_of, non_footage_label
+from pipelines.footage.sources import LIST_EXTENSIONS, find_files
+from pipelines.results.peaks import PEAKS_FOLDER
+from pipelines.results.scratch import scratch_database
+from pipelines.results.table import LOGS_FOLDER, SCHEMA, TABLE_NAME, CountsTable, path_day, results_folder, sql_in
 from pipelines.storage import File
-from pipelines.table import SCHEMA, TABLE_NAME, CountsTable, path_day, results_folder, sql_in
 
 BATCH_FILES = 50_000
 LISTING = pa.schema(
@@ -75,6 +75,8 @@ LEFT JOIN (
 
 @dataclass(frozen=True)
 class Pending:
+    """A file that needs work, and how far earlier runs got with it."""
+
     file: File
     root: str
     settings: str
@@ -86,6 +88,8 @@ class Pending:
 
 @dataclass(frozen=True)
 class Plan:
+    """The files that need work."""
+
     files: int
     pending: Iterator[Pending]
     """In the order of their URLs, which makes a resumed run take the same decisions as an undisturbed one."""
@@ -93,19 +97,21 @@ class Plan:
 
 @contextmanager
 def plan(job: Job, table: CountsTable | None, summary: Summary) -> Iterator[Plan]:
-    """Both sides of the comparison go through a database that spills to disk, so memory stays level."""
+    """List the sources and compare them with the table, in a database that spills to disk so memory stays level."""
     with scratch_database() as database:
         _load_listing(database, job, summary)
         days = [day for (day,) in database.execute("SELECT DISTINCT day FROM listing").fetchall()]
         ledger = table.scan(LEDGER, sql_in("path_day", days)) if table and days else SCHEMA.empty_table()
         database.register("ledger", ledger)
         database.execute(UNITS_QUERY)
-        database.execute(FINISHED_QUERY, {"recount": job.recount})
-        database.execute(PENDING_QUERY, {"recount": job.recount})
+        database.execute(FINISHED_QUERY, {"recount": job.output.recount})
+        database.execute(PENDING_QUERY, {"recount": job.output.recount})
         totals = "SELECT count(*), count(*) FILTER (WHERE outdated), count(*) FILTER (WHERE failed) FROM finished"
-        summary.unchanged, summary.outdated, summary.failed_earlier = database.execute(totals).fetchall()[0]
+        summary.files.unchanged, summary.notices.outdated, summary.notices.failed_earlier = database.execute(
+            totals
+        ).fetchall()[0]
         ((files,),) = database.execute("SELECT count(*) FROM pending").fetchall()
-        summary.files += summary.unchanged + files
+        summary.files.total += summary.files.unchanged + files
         yield Plan(files, _pending(database))
 
 
@@ -114,7 +120,7 @@ def _load_listing(database: duckdb.DuckDBPyConnection, job: Job, summary: Summar
     rows = _footage(job, summary)
     while batch := list(islice(rows, BATCH_FILES)):
         database.from_arrow(pa.table(list(zip(*batch, strict=True)), schema=LISTING)).insert_into("listing")
-    if len(job.sources) > 1 or extension(job.sources[0]) in LIST_EXTENSIONS:
+    if len(job.footage.sources) > 1 or extension(job.footage.sources[0]) in LIST_EXTENSIONS:
         # Sources may overlap. The outermost root knows most about a file's camera.
         database.execute(
             "CREATE OR REPLACE TABLE listing AS SELECT DISTINCT ON (url) * FROM listing ORDER BY url, root"
@@ -123,51 +129,55 @@ def _load_listing(database: duckdb.DuckDBPyConnection, job: Job, summary: Summar
 
 def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
     # A run must not count what it writes, should that lie inside a source.
-    outputs = [f"{results_folder(job.out)}/{name}/" for name in (TABLE_NAME, PEAKS_FOLDER)] if job.out else []
-    own_output = (*outputs, *([f"{job.extras.heatmaps}/"] if job.extras.heatmaps else []))
+    outputs = (
+        [f"{results_folder(job.output.folder)}/{name}/" for name in (TABLE_NAME, PEAKS_FOLDER, LOGS_FOLDER)]
+        if job.output.folder
+        else []
+    )
+    own_output = (*outputs, *([f"{job.output.heatmaps}/"] if job.output.heatmaps else []))
 
     def prune(folder: str, root: str) -> bool:
-        span = folder_span(job.cameras, folder, root)
-        pruned = bool(span and job.window.excludes(*span))
-        summary.pruned_folders += pruned
+        span = folder_span(job.footage.cameras, folder, root)
+        pruned = bool(span and job.footage.window.excludes(*span))
+        summary.notices.pruned_folders += pruned
         return pruned
 
-    footage, unseen = 0, set(job.cameras.named)
+    footage, unseen = 0, set(job.footage.cameras.named)
     all_models = "\n".join(model.name for model in job.models.values())
-    for source in job.sources:
-        before = footage + summary.pruned_folders
-        for file, root in find_files(source, prune if job.window else None):
+    for source in job.footage.sources:
+        before = footage + summary.notices.pruned_folders
+        for file, root in find_files(source, prune if job.footage.window else None):
             if file.url.startswith(own_output):
                 continue
-            if label := _litter(file, root):
-                summary.files += 1
-                summary.passed_over[label] += 1
+            if label := _non_footage(file, root):
+                summary.files.total += 1
+                summary.files.passed_over[label] += 1
                 continue
             footage += 1
-            camera = job.cameras.default
-            if job.cameras.named:
-                origin = find_origin(job.cameras, file.path, root)
+            camera = job.footage.cameras.default
+            if job.footage.cameras.named:
+                origin = find_origin(job.footage.cameras, file.path, root)
                 camera = origin.settings
                 unseen.discard(origin.camera or "")
-            if abs(time.time() - file.modified_s) < job.settle_s:
-                summary.files += 1
-                summary.deferred += 1
+            if abs(time.time() - file.modified_s) < job.footage.settle_s:
+                summary.files.total += 1
+                summary.files.deferred += 1
                 continue
             models = all_models if kind_of(file.url) is Kind.ARCHIVE else job.model_of(camera).name
             yield (*file, root, job.settings_hash(camera, file.url), models, path_day(file.url))
-        # A shell's `photos/*` brings litter along. An empty folder, though, may be a disk that is not mounted.
-        if footage + summary.pruned_folders == before and not os.path.isfile(source):
+        # A shell's `photos/*` brings other files along. An empty folder, though, may be a disk that is not mounted.
+        if footage + summary.notices.pruned_folders == before and not os.path.isfile(source):
             raise _nothing_in(source)
-    if not footage + summary.pruned_folders:
-        raise _nothing_in(", ".join(job.sources))
-    summary.cameras_without_files = sorted(unseen)
+    if not footage + summary.notices.pruned_folders:
+        raise _nothing_in(", ".join(job.footage.sources))
+    summary.notices.cameras_without_files = sorted(unseen)
 
 
-def _litter(file: File, root: str) -> str | None:
+def _non_footage(file: File, root: str) -> str | None:
     below = file.path.removeprefix(root)
     # A path that could not be examined may be a folder of footage.
     unexamined = file.problem and not file.size and not storage.is_hidden(below)
-    return None if unexamined else litter_label(below)
+    return None if unexamined else non_footage_label(below)
 
 
 def _nothing_in(source: str) -> UsageError:

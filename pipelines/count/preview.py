@@ -9,20 +9,22 @@ from typing import Any
 
 from cpnet.cameras.origin import Start
 from cpnet.errors import UnreadableError
+from cpnet.media.video import SECOND
 from cpnet.threads import map_in_threads
-from cpnet.video import SECOND
-from pipelines.count.decoder import decoder
-from pipelines.count.job import Job
+from pipelines.count.job import Job, Model
 from pipelines.count.plan import plan
-from pipelines.count.reader import PassingError
-from pipelines.count.run import waves
+from pipelines.count.run import chunks
 from pipelines.count.summary import EXAMPLES, Summary
-from pipelines.count.units import Item, Refusal, Stretch, Unit, item_frames
-from pipelines.table import CountsTable
+from pipelines.count.units import Item, Rejected, Segment, Unit, item_frames
+from pipelines.footage.decoder import decoder
+from pipelines.footage.reader import TransientError
+from pipelines.results.table import CountsTable
 
 
 @dataclass
-class CameraAhead:
+class CameraEstimate:
+    """The work that one camera's files would be."""
+
     frames: int = 0
     hours: float = 0.0
     first: datetime | None = None
@@ -30,10 +32,11 @@ class CameraAhead:
     time_from: set[str] = field(default_factory=set)
 
     def add(self, item: Item, start: Start) -> None:
+        """Add an item's frames and time span."""
         self.frames += item_frames(item)
-        self.time_from.add(start.told_by)
+        self.time_from.add(start.time_source)
         from_s = to_s = 0.0
-        if isinstance(item, Stretch):
+        if isinstance(item, Segment):
             from_s, to_s = max(0.0, item.from_s), min(item.to_s, item.video.duration / SECOND)
             self.hours += (to_s - from_s) / 3600
         if start.utc:
@@ -43,12 +46,15 @@ class CameraAhead:
 
 @dataclass
 class Preview:
+    """What a count would do."""
+
     summary: Summary = field(default_factory=Summary)
     files: int = 0
-    cameras: dict[str | None, CameraAhead] = field(default_factory=lambda: defaultdict(CameraAhead))
+    cameras: dict[str | None, CameraEstimate] = field(default_factory=lambda: defaultdict(CameraEstimate))
     unmatched: list[str] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
+        """Return it as `--dry-run --json` prints it."""
         cameras = [
             {"camera": name, **vars(ahead), "time_from": sorted(ahead.time_from)}
             for name, ahead in self.cameras.items()
@@ -58,6 +64,7 @@ class Preview:
         return totals | {"to_count": self.files, **ahead, "cameras": cameras, "unmatched": self.unmatched}
 
     def lines(self, zone: tzinfo) -> Iterator[str]:
+        """Describe it for a person, with times in `zone`."""
         for name, ahead in sorted(self.cameras.items(), key=lambda pair: pair[0] or ""):
             span = "no known time"
             if ahead.first and ahead.last:
@@ -69,31 +76,35 @@ class Preview:
             "{files:,} files: {to_count:,} to count, {unchanged:,} unchanged, {deferred:,} deferred, "
             "{passed_over:,} passed over. Ahead: {frames:,} frames, {hours:,.2f} hours of video."
         ).format(**self.as_json())
-        yield from self.summary.notices()
+        yield from self.summary.notice_lines()
 
 
-def preview(job: Job) -> Preview:
+def preview(job: Job, model: Model) -> Preview:
+    """Plan and measure a job, without counting."""
+    job, _ = job.with_model(model)
     result = Preview()
-    with plan(job, CountsTable.open(job.out) if job.out else None, result.summary) as planned:
-        for units in waves(job, planned, result.summary):
+    with plan(job, CountsTable.open(job.output.folder) if job.output.folder else None, result.summary) as planned:
+        for units in chunks(job, planned, result.summary):
             result.files += len({unit.pending.file.url for unit in units})
             items = ((unit, item) for unit in units for item in unit.items)
             for item, start in map_in_threads(lambda pair: (pair[1], _start(job, *pair)), items):
-                if isinstance(item, Refusal):
+                if isinstance(item, Rejected):
                     result.summary.note_failure(item.source, item.cause)
                     continue
                 result.cameras[item.origin.camera].add(item, start)
-                unmatched = result.summary.unmatched and not item.origin.reading and item.source not in result.unmatched
+                unmatched = (
+                    result.summary.notices.unmatched and not item.origin.reading and item.source not in result.unmatched
+                )
                 if unmatched and len(result.unmatched) < 4 * EXAMPLES:
                     result.unmatched.append(item.source)
     return result
 
 
 def _start(job: Job, unit: Unit, item: Item) -> Start:
-    if isinstance(item, Stretch):
+    if isinstance(item, Segment):
         return item.start
     taken, file = None, unit.pending.file
-    if not isinstance(item, Refusal) and not item.origin.span():
-        with suppress(UnreadableError, PassingError):
-            (taken,) = decoder().ask(job.decode_timeout_s, "taken", file, item.member)
+    if not isinstance(item, Rejected) and not item.origin.span():
+        with suppress(UnreadableError, TransientError):
+            (taken,) = decoder().ask(job.execution.decode_timeout_s, "taken", file, item.member)
     return item.origin.start(taken, "EXIF", file.modified_s, timedelta())

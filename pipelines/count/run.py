@@ -1,67 +1,90 @@
 """One count, from plan to compaction."""
 
-import os
-import time
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from cpnet.errors import CpnetError, UsageError, describe
-from cpnet.threads import map_in_threads
+from cpnet import DEFAULT_MODEL
+from cpnet.errors import UsageError
+from cpnet.files import Location
+from cpnet.runtime.hardware import cores
 from cpnet.weights import Weights
-from pipelines import storage
-from pipelines.cluster import ray_cluster
+from pipelines.cluster.connection import ray_cluster
+from pipelines.cluster.executor import LocalLimits, map_anywhere
+from pipelines.cluster.sharing import require_lasting, require_shared
 from pipelines.count.commit import Committer
-from pipelines.count.engines import LocalEngine, RayEngine, most_local_frames
-from pipelines.count.job import Job
+from pipelines.count.engines import LOCAL_FRAMES, LocalEngine, RayEngine
+from pipelines.count.job import Execution, Footage, Job, Model, Output
 from pipelines.count.plan import Pending, Plan, plan
+from pipelines.count.record import kept_log, recorded
 from pipelines.count.split import split
-from pipelines.count.stages import Counted
 from pipelines.count.summary import NO_FOOTAGE, Summary
-from pipelines.count.units import Unit, item_frames
-from pipelines.environment import ray_address
-from pipelines.parallel import map_on_ray
-from pipelines.progress import Update, progress
-from pipelines.sharing import require_shared
-from pipelines.table import CountsTable, Row
+from pipelines.count.tally import Tally
+from pipelines.count.units import Unit
+from pipelines.progress import progress
+from pipelines.results.table import CountsTable, Row, keep_cameras_copy
 
-# Work is taken on in waves, so that memory does not grow with the archive.
-WAVE_FILES = 20_000
-SMALL_JOB_FILES = 256
+log = logging.getLogger(__name__)
+# Work is taken on in chunks, so that memory does not grow with the archive.
+CHUNK_FILES = 20_000
+LOCAL_FILES = LocalLimits(with_cluster=256)
 MAX_SPLIT_THREADS = 16
-STORAGE_CHECK_S = 10.0
 
 
-@dataclass(frozen=True)
-class Execution:
-    engine: str = "auto"
-    """`local`, `ray`, or `auto`: Ray unless the job or the machine is small."""
-    commit_every_s: float = 30.0
+def count_archive(
+    footage: Footage | Location,
+    output: Output | Location,
+    model: Model | Location = DEFAULT_MODEL,
+    execution: Execution | None = None,
+    on_row: Callable[[Row], None] = lambda _: None,
+) -> Summary:
+    """Count what is new in `footage` into the table of `output`, as `cpnet count` does.
+
+    A plain name stands for its object with the defaults. Without a folder in `output`, nothing is stored and each row
+    goes to `on_row`. A file that fails is a row. It raises UsageError for a wrong argument, and CpnetError if it could
+    not finish.
+    """
+    footage = footage if isinstance(footage, Footage) else Footage.select(footage)
+    output = output if isinstance(output, Output) else Output(output)
+    job = Job(footage, output, execution or Execution())
+    with kept_log(job):
+        job, weights = job.with_model(model if isinstance(model, Model) else Model(model))
+        for folder in (output.folder, output.heatmaps):
+            require_lasting(folder)
+        if job.execution.nightly:
+            require_shared(writes=[output.folder])
+        with recorded(job) as summary:
+            _count(job, weights, summary, on_row)
+            if output.folder and footage.cameras_file:
+                keep_cameras_copy(output.folder, footage.cameras_file)
+    return summary
 
 
-def count(
-    job: Job, weights: dict[str, Weights], execution: Execution, summary: Summary, show: Callable[[Row], None]
-) -> None:
-    """Rows go to the table at `job.out`, or else to `show`. `summary` is filled in on the way."""
-    table = CountsTable.open(job.out) if job.out else None
+def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Callable[[Row], None]) -> None:
+    folder, choice = job.output.folder, job.execution.engine
+    table = CountsTable.open(folder) if folder else None
     with plan(job, table, summary) as planned, ExitStack() as stack:
-        if job.out and not table:
-            table = CountsTable.create(job.out)
-        committer = Committer(job, table, summary, execution.commit_every_s, show)
-        tally = _Tally(summary, planned.files, stack.enter_context(progress("Counting", shown=bool(job.out))))
+        log.debug("Planned: %d files need work, and %d are unchanged", planned.files, summary.files.unchanged)
+        if folder and not table:
+            table = CountsTable.create(folder)
+        committer = Committer(job, table, summary, on_row)
+        tally = Tally(summary, planned.files, stack.enter_context(progress("Counting", shown=bool(folder))))
         engine: LocalEngine | RayEngine = LocalEngine(job, weights)
-        small = most_local_frames(weights[job.model.name])
+        limits = LOCAL_FRAMES[weights[job.model.name].architecture.front]
         try:
-            for units in waves(job, planned, summary):
-                large = sum(unit.frames for unit in units) > small and execution.engine == "auto"
-                if isinstance(engine, LocalEngine) and (large or execution.engine == "ray"):
+            for units in chunks(job, planned, summary):
+                frames = sum(unit.frames for unit in units)
+                if isinstance(engine, LocalEngine) and (
+                    limits.prefers_ray(frames) if choice == "auto" else choice == "ray"
+                ):
                     stack.enter_context(ray_cluster())
                     engine = RayEngine(job, weights)
                 if isinstance(engine, RayEngine):
-                    require_shared(_a_file_per_root(unit.pending for unit in units), [job.extras.heatmaps])
-                tally.begin_wave(units)
+                    require_shared(_a_file_per_root(unit.pending for unit in units), [job.output.heatmaps])
+                log.debug("Counting %d frames with %s, on the %s", frames, job.model.name, type(engine).__name__)
+                tally.begin_chunk(units)
                 for counted in engine.run(units):
                     tally.add(counted)
                     committer.add(counted)
@@ -70,97 +93,31 @@ def count(
                 committer.flush()
             raise
         committer.flush()
-    if summary.passed_over[NO_FOOTAGE] == planned.files and not (summary.unchanged or summary.deferred or job.window):
-        raise UsageError(f"nothing to count in {', '.join(job.sources)}: no archive holds a picture or a video")
+    files = summary.files
+    if files.passed_over[NO_FOOTAGE] == planned.files and not (files.unchanged or files.deferred or job.footage.window):
+        raise UsageError(f"nothing to count in {', '.join(job.footage.sources)}: no archive holds a picture or a video")
     if table and committer.has_committed:
         table.compact()
 
 
-def waves(job: Job, planned: Plan, summary: Summary) -> Iterator[list[Unit]]:
-    """The units to do, a wave at a time. Files that turn out to need none are tallied."""
-    templated = any(camera.path for camera in (job.cameras.default, *job.cameras.named.values()))
-    while pending := list(islice(planned.pending, WAVE_FILES)):
-        if ray_address() and len(pending) > SMALL_JOB_FILES:
-            require_shared(_a_file_per_root(pending))
-            splits = map_on_ray(partial(split, job), pending)
-        else:
-            splits = map_in_threads(partial(split, job), pending, min(MAX_SPLIT_THREADS, os.cpu_count() or 1))
+def chunks(job: Job, planned: Plan, summary: Summary) -> Iterator[list[Unit]]:
+    """The units to do, a chunk at a time. Files that turn out to need none are tallied."""
+    templated = any(camera.path for camera in job.footage.cameras.everyone)
+    threads = min(MAX_SPLIT_THREADS, cores())
+    while pending := list(islice(planned.pending, CHUNK_FILES)):
         units = []
-        for result in splits:
+        for result in map_anywhere(partial(split, job), pending, LOCAL_FILES, _a_file_per_root(pending), threads):
             units += result.units
-            summary.litter_in_archives += result.litter
+            summary.notices.non_footage_in_archives += result.non_footage
             if result.passed_over:
-                summary.passed_over[result.passed_over] += 1
+                summary.files.passed_over[result.passed_over] += 1
             elif not result.units:
-                summary.unchanged += 1
+                summary.files.unchanged += 1
             elif templated and not result.units[-1].items[-1].origin.reading:
-                summary.unmatched += 1
+                summary.notices.unmatched += 1
         if units:
             yield units
 
 
 def _a_file_per_root(pending: Iterable[Pending]) -> list[str]:
     return list({p.root: p.file.url for p in pending if not p.file.problem}.values())
-
-
-class _Tally:
-    """Follows units as they finish: each file's outcome, the progress, and whether storage is still there."""
-
-    def __init__(self, summary: Summary, files: int, update: Update) -> None:
-        self._summary, self._files, self._update = summary, files, update
-        self._started = self._storage_seen_at = time.monotonic()
-        self._storage_seen_at -= STORAGE_CHECK_S
-        self._settled_before = self._settled()
-        self._frames = 0
-        self._statuses: set[str] = set()
-        self._zone_assumed = False
-
-    def _settled(self) -> int:
-        summary = self._summary
-        return summary.counted + summary.partial + summary.failed + summary.unchanged + summary.passed_over.total()
-
-    def begin_wave(self, units: list[Unit]) -> None:
-        self._last_unit = {unit.pending.file.url: unit.number for unit in units}
-        self._wave_start = (self._settled() - self._settled_before) / self._files
-        self._share_per_frame = len(self._last_unit) / self._files / sum(max(1, unit.frames) for unit in units)
-        self._wave_frames = 0
-
-    def add(self, counted: Counted) -> None:
-        unit, summary = counted.unit, self._summary
-        if any(item.passing_failure for item in counted.items) and not unit.pending.file.problem:
-            self._check_storage(unit.pending.root)
-        for planned, item in zip(unit.items, counted.items, strict=True):
-            if all(row["status"] == "ok" for row in item.rows):
-                summary.paused_slots += item_frames(planned) - len(item.rows)
-            self._zone_assumed |= item.start.zone_assumed
-            for row in item.rows:
-                self._statuses.add(row["status"])
-                if row["status"] == "failed":
-                    summary.note_failure(row["source"], row["error"])
-        if self._last_unit[unit.pending.file.url] == unit.number:
-            self._close_file(resumed=bool(unit.pending.done_units))
-        self._frames += unit.frames
-        self._wave_frames += max(1, unit.frames)
-        rate = self._frames / (time.monotonic() - self._started)
-        done = self._wave_start + self._wave_frames * self._share_per_frame
-        self._update(done, f"{self._frames:,} frames, {rate:.1f} a second")
-
-    def _close_file(self, resumed: bool) -> None:
-        if "failed" not in self._statuses:
-            self._summary.counted += 1
-        elif "ok" in self._statuses or resumed:
-            self._summary.partial += 1
-        else:
-            self._summary.failed += 1
-        self._summary.zone_assumed += self._zone_assumed
-        self._statuses, self._zone_assumed = set(), False
-
-    def _check_storage(self, root: str) -> None:
-        """When all of it is gone, stopping is better than failing a million files one by one."""
-        if time.monotonic() - self._storage_seen_at < STORAGE_CHECK_S:
-            return
-        try:
-            next(storage.walk(root))
-        except Exception as error:
-            raise CpnetError(f"{root} can no longer be read; the same command resumes: {describe(error)}") from error
-        self._storage_seen_at = time.monotonic()

@@ -9,16 +9,16 @@ from typing import Any
 
 from cpnet.cameras.origin import Origin, find_origin
 from cpnet.errors import UnreadableError
-from cpnet.times import day_in_path, day_span
-from cpnet.video import SECOND
-from pipelines.count.archives import Member
-from pipelines.count.decoder import decoder
+from cpnet.media.times import day_in_path, day_span
+from cpnet.media.video import SECOND
 from pipelines.count.job import Job
-from pipelines.count.kinds import REMEDIES, Kind, extension, kind_of, litter_label
 from pipelines.count.plan import Pending
-from pipelines.count.reader import PassingError
 from pipelines.count.summary import NO_FOOTAGE, NO_SLOT, OUTSIDE_WINDOW
-from pipelines.count.units import UNIT_FRAMES, Item, Refusal, Still, Stretch, Unit, item_frames
+from pipelines.count.units import UNIT_FRAMES, Item, Rejected, Segment, Still, Unit, item_frames
+from pipelines.footage.archives import Member
+from pipelines.footage.decoder import decoder
+from pipelines.footage.kinds import REMEDIES, Kind, extension, kind_of, non_footage_label
+from pipelines.footage.reader import TransientError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -26,11 +26,13 @@ MICROSECOND = timedelta(microseconds=1)
 
 @dataclass
 class Split:
+    """A file's units, or why it has none."""
+
     pending: Pending
     units: list[Unit] = field(default_factory=list)
     """Those that are still to do."""
     passed_over: str | None = None
-    litter: Counter[str] = field(default_factory=Counter)
+    non_footage: Counter[str] = field(default_factory=Counter)
 
 
 class _PassOver(Exception):
@@ -38,6 +40,7 @@ class _PassOver(Exception):
 
 
 def split(job: Job, pending: Pending) -> Split:
+    """Cut a file into units, leaving out those that are done."""
     result = Split(pending)
     url = pending.file.url
     try:
@@ -49,7 +52,7 @@ def split(job: Job, pending: Pending) -> Split:
     whole_archive = kind_of(url) is Kind.ARCHIVE and not any(item.source == url for item in items)
     sources = frozenset(item.source for item in items) if whole_archive and pending.has_rows else None
     # A member that could not be measured shifts the numbers of the units after it.
-    provisional = any(isinstance(item, Refusal) and item.passing for item in items)
+    provisional = any(isinstance(item, Rejected) and item.transient for item in items)
     for number, group in enumerate(groups):
         # An archive's first unit also clears the rows about the archive as a whole.
         redo = provisional or (number == 0 and kind_of(url) is Kind.ARCHIVE)
@@ -81,37 +84,37 @@ class _Splitter:
 
     def items(self, source: str, member: Member | None) -> list[Item]:
         path = self._file.path + source.removeprefix(self._file.url)
-        origin = find_origin(self._job.cameras, path, self._result.pending.root, len(self._file.path))
+        origin = find_origin(self._job.footage.cameras, path, self._result.pending.root, len(self._file.path))
         kind = kind_of(source)
         if self._file.problem:
-            return [Refusal(source, origin, self._file.problem, passing=True)]
+            return [Rejected(source, origin, self._file.problem, transient=True)]
         if kind is Kind.UNSUPPORTED:
-            return [Refusal(source, origin, REMEDIES[extension(source)])]
+            return [Rejected(source, origin, REMEDIES[extension(source)])]
         if kind is Kind.ARCHIVE and member:
-            return [Refusal(source, origin, "an archive inside an archive is not opened; unpack the outer one")]
+            return [Rejected(source, origin, "an archive inside an archive is not opened; unpack the outer one")]
         try:
             if kind is Kind.ARCHIVE:
                 return self._archive(origin)
             if kind is Kind.VIDEO:
                 return self._video(source, origin, member)
-            if self._job.window and not member:
+            if self._job.footage.window and not member:
                 self._check_still_in_window(origin)
-        except (UnreadableError, PassingError) as error:
-            return [Refusal(source, origin, str(error), passing=isinstance(error, PassingError))]
+        except (UnreadableError, TransientError) as error:
+            return [Rejected(source, origin, str(error), transient=isinstance(error, TransientError))]
         return [Still(source, origin, member)]
 
     def _ask(self, request: str, *arguments: Any) -> Any:
-        (answer,) = decoder().ask(self._job.decode_timeout_s, request, self._file, *arguments)
+        (answer,) = decoder().ask(self._job.execution.decode_timeout_s, request, self._file, *arguments)
         return answer
 
     def _archive(self, origin: Origin) -> list[Item]:
         url = self._file.url
         members, damage = self._ask("members")
         # Rows about the archive as a whole belong to its first unit.
-        items: list[Item] = [Refusal(url, origin, damage)] if damage else []
+        items: list[Item] = [Rejected(url, origin, damage)] if damage else []
         for member in members:
-            if label := litter_label(member.name.replace("../", "")):
-                self._result.litter[label] += 1
+            if label := non_footage_label(member.name.replace("../", "")):
+                self._result.non_footage[label] += 1
             else:
                 items += self.items(f"{url}/{member.name}", member)
         if not items:
@@ -132,15 +135,15 @@ class _Splitter:
         if not member:
             self._check_in_window(start.utc, start.utc and start.utc + length, origin)
         slots = _slots(start.utc, video.duration, every)
-        stretches: list[Item] = []
+        segments: list[Item] = []
         for first in range(0, len(slots) or 1, UNIT_FRAMES):
             own, last = slots[first : first + UNIT_FRAMES], first + UNIT_FRAMES >= len(slots)
             from_s = own.start / SECOND if first else -math.inf
             to_s = math.inf if last else own.stop / SECOND
             damage = video.damage if last else None
             part = video.from_time(own.start)
-            stretches.append(Stretch(source, origin, member, part, start, own, from_s, to_s, damage))
-        return stretches
+            segments.append(Segment(source, origin, member, part, start, own, from_s, to_s, damage))
+        return segments
 
     def _check_still_in_window(self, origin: Origin) -> None:
         taken = None if origin.span() else self._ask("taken", None)
@@ -151,7 +154,7 @@ class _Splitter:
         """Without a time, a date in the path decides. Without that either, the file is counted."""
         if not start and origin and (day := day_in_path(self._file.path.removeprefix(self._result.pending.root))):
             start, end = day_span(day, origin.zone)
-        if start and self._job.window.excludes(start, end):
+        if start and self._job.footage.window.excludes(start, end):
             raise _PassOver(OUTSIDE_WINDOW)
 
 

@@ -9,31 +9,35 @@ from PIL import Image
 from cpnet.cameras.origin import Start
 from cpnet.cameras.view import View
 from cpnet.counter import Counter, Result
-from cpnet.drawing import encoded, overlay
 from cpnet.errors import UnreadableError
-from cpnet.flags import frame_hash
-from cpnet.images import DEFAULT_MAX_SIDE, Picture
 from cpnet.labels.scenes import frame_name
-from cpnet.video import SECOND
-from cpnet.zones import count_zones, pack_coarse
+from cpnet.maps.drawing import overlay
+from cpnet.maps.zone_counts import count_zones, pack_coarse
+from cpnet.media.pictures import DEFAULT_MAX_SIDE, Picture, encoded
+from cpnet.media.quality import frame_hash
+from cpnet.media.video import SECOND
 from pipelines import storage
-from pipelines.count.decoder import decoder
 from pipelines.count.job import Job
-from pipelines.count.reader import PassingError
-from pipelines.count.units import Item, Refusal, Still, Stretch, Unit
-from pipelines.peaks import LONGEST_SIDE, Peak
-from pipelines.table import SCHEMA, Row, path_day
+from pipelines.count.units import Item, Rejected, Segment, Still, Unit
+from pipelines.footage.decoder import decoder
+from pipelines.footage.reader import TransientError
+from pipelines.results.peaks import LONGEST_SIDE, Peak
+from pipelines.results.table import SCHEMA, Row, path_day
 
 
 @dataclass(frozen=True)
 class ItemRows:
+    """The rows of one picture or video segment."""
+
     rows: list[Row]
     start: Start
-    passing_failure: bool
+    transient_failure: bool
 
 
 @dataclass
 class Counted:
+    """A unit with its rows."""
+
     unit: Unit
     items: list[ItemRows]
     """One for each of the unit's items."""
@@ -42,6 +46,8 @@ class Counted:
 
 @dataclass(frozen=True)
 class Frame:
+    """A decoded frame that waits for the model."""
+
     row: Row
     """It still lacks its count."""
     picture: Picture
@@ -50,23 +56,27 @@ class Frame:
 
 @dataclass(frozen=True)
 class Decoded:
+    """Units whose frames are decoded, but not yet counted."""
+
     units: list[Counted]
     waiting: list[Frame]
 
 
 def decode(job: Job, units: Sequence[Unit]) -> Decoded:
+    """Decode the units' frames and begin their rows. What cannot be read becomes a failed row."""
     waiting: list[Frame] = []
     return Decoded([Counted(u, [_decode_item(job, u, item, waiting) for item in u.items]) for u in units], waiting)
 
 
 def infer(job: Job, counter_of: Callable[[str], Counter], decoded: Decoded) -> list[Counted]:
+    """Count the waiting frames, each with its camera's model, and complete their rows."""
     fullest: dict[tuple[str | None, date], tuple[Frame, Result]] = {}
     for model in {frame.row["model"] for frame in decoded.waiting}:
         frames = [frame for frame in decoded.waiting if frame.row["model"] == model]
         results = counter_of(model).count_pictures([f.picture for f in frames], [f.view.counted for f in frames])
         for frame, result in zip(frames, results, strict=True):
             row = _fill_in(job, frame, result)
-            if job.extras.peaks and row["timestamp"] and not row["flags"]:
+            if job.output.keep_peaks and row["timestamp"] and not row["flags"]:
                 day = (row["camera"], row["timestamp"].date())
                 fullest[day] = max(fullest.get(day, (frame, result)), (frame, result), key=lambda pair: pair[1].count)
     decoded.units[0].peaks = [
@@ -76,15 +86,15 @@ def infer(job: Job, counter_of: Callable[[str], Counter], decoded: Decoded) -> l
 
 
 def _fill_in(job: Job, frame: Frame, result: Result) -> Row:
-    row, view, extras = frame.row, frame.view, job.extras
+    row, view, output = frame.row, frame.view, job.output
     row.update(status="ok", count=result.count, width=result.width, height=result.height)
     row.update(flags=[*result.flags, *row["flags"]], frame_hash=frame_hash(frame.picture.pixels))
     row["zones"] = count_zones(result.density, result.grid, view.zones, view.counted)
-    row["density"] = pack_coarse(result.density, result.grid, view.counted) if extras.density else None
-    row["points"] = result.points().astype(float).round(2).tolist() if extras.points else None
-    if extras.heatmaps:
+    row["density"] = pack_coarse(result.density, result.grid, view.counted) if output.keep_density else None
+    row["points"] = result.points().astype(float).round(2).tolist() if output.points else None
+    if output.heatmaps:
         name = frame_name(row["camera"], row["source"], row["timestamp"], row["offset_s"])
-        storage.write(f"{extras.heatmaps}/{name}.jpg", encoded(_overlay(frame, result, DEFAULT_MAX_SIDE), quality=85))
+        storage.write(f"{output.heatmaps}/{name}.jpg", encoded(_overlay(frame, result, DEFAULT_MAX_SIDE), quality=85))
     return row
 
 
@@ -93,7 +103,7 @@ def _overlay(frame: Frame, result: Result, longest_side: int) -> Image.Image:
 
 
 def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None = None) -> Row:
-    """An `empty` row. `offset` is in microseconds."""
+    """Begin a row, with the status `empty`. `offset` is in microseconds."""
     file = unit.pending.file
     return dict.fromkeys(SCHEMA.names) | {
         "source": item.source,
@@ -113,7 +123,7 @@ def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None
         "gave_way": False,
         "recording": start.recording,
         # Two recordings from the hour that came twice must not be taken for copies of each other.
-        "feed": item.origin.feed if isinstance(item, Stretch) and start.utc and not start.ambiguous else None,
+        "feed": item.origin.feed if isinstance(item, Segment) and start.utc and not start.ambiguous else None,
         "path_day": path_day(file.url),
     }
 
@@ -121,43 +131,45 @@ def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None
 def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[Frame]) -> ItemRows:
     rows: list[Row] = []
     file = unit.pending.file
-    start = item.start if isinstance(item, Stretch) else item.origin.start(None, "", file.modified_s, timedelta())
+    start = item.start if isinstance(item, Segment) else item.origin.start(None, "", file.modified_s, timedelta())
     try:
-        if isinstance(item, Refusal):
-            raise (PassingError if item.passing else UnreadableError)(item.cause)
+        if isinstance(item, Rejected):
+            raise (TransientError if item.transient else UnreadableError)(item.cause)
         if isinstance(item, Still):
             (picture,) = decoder().ask(
-                job.decode_timeout_s, "still", file, item.member, job.model_of(item.origin.settings).max_side
+                job.execution.decode_timeout_s, "still", file, item.member, job.model_of(item.origin.settings).max_side
             )
             start = item.origin.start(picture.taken, "EXIF", file.modified_s, timedelta())
             rows.append(blank_row(job, unit, item, start))
             waiting.append(Frame(rows[0], picture, item.origin.settings.view))
         else:
-            for row in _decode_stretch(job, unit, item, waiting):
+            for row in _decode_segment(job, unit, item, waiting):
                 rows.append(row)
-    except (UnreadableError, PassingError) as error:
+    except (UnreadableError, TransientError) as error:
         # One row stands for all that was not reached, at the first slot that is missing.
         offset = None
-        if isinstance(item, Stretch):
+        if isinstance(item, Segment):
             offset = round(rows[-1]["offset_s"] * SECOND) + item.slots.step if rows else item.slots.start
         rows.append(blank_row(job, unit, item, start, offset) | {"status": "failed", "error": str(error)})
-        return ItemRows(rows, start, isinstance(error, PassingError))
+        return ItemRows(rows, start, isinstance(error, TransientError))
     return ItemRows(rows, start, False)
 
 
-def _decode_stretch(job: Job, unit: Unit, stretch: Stretch, waiting: list[Frame]) -> Iterator[Row]:
-    request = (stretch.member, stretch.video, stretch.slots, job.model_of(stretch.origin.settings).max_side)
-    for found in decoder().ask(job.decode_timeout_s, "frames", unit.pending.file, *request) if stretch.slots else ():
-        row = blank_row(job, unit, stretch, stretch.start, found.time)
+def _decode_segment(job: Job, unit: Unit, segment: Segment, waiting: list[Frame]) -> Iterator[Row]:
+    request = (segment.member, segment.video, segment.slots, job.model_of(segment.origin.settings).max_side)
+    for found in (
+        decoder().ask(job.execution.decode_timeout_s, "frames", unit.pending.file, *request) if segment.slots else ()
+    ):
+        row = blank_row(job, unit, segment, segment.start, found.time)
         if found.picture:
             row["flags"] += found.flags
-            waiting.append(Frame(row, found.picture, stretch.origin.settings.view))
+            waiting.append(Frame(row, found.picture, segment.origin.settings.view))
         else:
             row.update(status="failed", error="the video's data for this moment cannot be decoded")
         yield row
-    if stretch.damage:
-        first_missing = stretch.slots.start + len(stretch.slots) * stretch.slots.step
-        yield blank_row(job, unit, stretch, stretch.start, first_missing) | {
+    if segment.damage:
+        first_missing = segment.slots.start + len(segment.slots) * segment.slots.step
+        yield blank_row(job, unit, segment, segment.start, first_missing) | {
             "status": "failed",
-            "error": stretch.damage,
+            "error": segment.damage,
         }

@@ -1,9 +1,11 @@
 """The account of a run, in which every file appears once."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+log = logging.getLogger(__name__)
 EXAMPLES = 5
 OUTSIDE_WINDOW = "outside --since and --until"
 NO_SLOT = "holding no sampling slot"
@@ -11,64 +13,93 @@ NO_FOOTAGE = "archives without footage"
 
 
 @dataclass
-class Summary:
-    files: int = 0
+class Files:
+    """What became of the files. The others add up to `total`."""
+
+    total: int = 0
     counted: int = 0
     partial: int = 0
     failed: int = 0
     unchanged: int = 0
     deferred: int = 0
     passed_over: Counter[str] = field(default_factory=Counter)
-    frames: int = 0
+
+
+@dataclass
+class Frames:
+    """The frames that were counted, and the sampling slots that got no row."""
+
+    counted: int = 0
     flagged: Counter[str] = field(default_factory=Counter)
-    failures: list[tuple[str, str]] = field(default_factory=list)
-    """The first few sources that failed, with their causes."""
-    litter_in_archives: Counter[str] = field(default_factory=Counter)
+    overlapping: int = 0
+    paused_slots: int = 0
+
+
+@dataclass
+class Notices:
+    """Tallies of what the user may want to mend."""
+
+    non_footage_in_archives: Counter[str] = field(default_factory=Counter)
+    cameras_without_files: list[str] = field(default_factory=list)
     pruned_folders: int = 0
     outdated: int = 0
     failed_earlier: int = 0
-    overlapping_frames: int = 0
     unmatched: int = 0
     zone_assumed: int = 0
-    paused_slots: int = 0
-    cameras_without_files: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Summary:
+    """What a count did."""
+
+    model: str = ""
+    files: Files = field(default_factory=Files)
+    frames: Frames = field(default_factory=Frames)
+    notices: Notices = field(default_factory=Notices)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    """The first few sources that failed, with their causes."""
 
     def note_failure(self, source: str, cause: str) -> None:
+        """Log a failure, and keep it if it is among the first."""
+        log.debug("Failed: %s: %s", source, cause)
         if len(self.failures) < EXAMPLES:
             self.failures.append((source, cause))
 
     def totals(self) -> dict[str, int]:
-        names = ("files", "counted", "partial", "failed", "unchanged", "deferred")
-        passed_over = self.passed_over.total()
-        return {name: getattr(self, name) for name in names} | {"passed_over": passed_over, "frames": self.frames}
+        """Return the numbers of files by outcome, and of frames."""
+        outcomes = vars(self.files) | {"passed_over": self.files.passed_over.total(), "frames": self.frames.counted}
+        return {"files": outcomes.pop("total"), **outcomes}
 
     def lines(self) -> Iterator[str]:
+        """Describe the run for a person: the totals, and then the notices."""
         yield (
             "{files:,} files: {counted:,} counted, {partial:,} partial, {failed:,} failed, {unchanged:,} unchanged, "
             "{deferred:,} deferred, {passed_over:,} passed over. {frames:,} frames counted."
         ).format(**self.totals())
-        yield from self.notices()
+        yield from self.notice_lines()
 
-    def notices(self) -> Iterator[str]:
+    def notice_lines(self) -> Iterator[str]:
+        """Describe what was passed over, flagged or failed."""
+        frames, notices = self.frames, self.notices
         for title, tally in (
-            ("Passed over", self.passed_over),
-            ("Passed over inside archives", self.litter_in_archives),
-            ("Flagged frames", self.flagged),
+            ("Passed over", self.files.passed_over),
+            ("Passed over inside archives", notices.non_footage_in_archives),
+            ("Flagged frames", frames.flagged),
         ):
             if tally:
                 yield f"{title}: {', '.join(f'{number:,} {label}' for label, number in tally.most_common())}"
         for source, cause in self.failures:
             yield f"Failed: {source}: {cause}"
-        if self.cameras_without_files:
-            yield f"Notice: the cameras file names cameras without files: {', '.join(self.cameras_without_files)}"
+        if notices.cameras_without_files:
+            yield f"Notice: the cameras file names cameras without files: {', '.join(notices.cameras_without_files)}"
         for number, notice in (
-            (self.paused_slots, "sampling slots fall in pauses of their recordings, and have no row."),
-            (self.pruned_folders, "dated folders lie outside --since and --until and were not listed."),
-            (self.outdated, "files were counted with another model or other settings; --recount counts them again."),
-            (self.failed_earlier, "unchanged files had failures in an earlier run; --recount tries them again."),
-            (self.overlapping_frames, "frames were left out, as another file of their camera has those moments."),
-            (self.unmatched, "files fit no path template; their camera and time come from the folder and the file."),
-            (self.zone_assumed, "files state a time without a zone, read as UTC; set `timezone` in a cameras file."),
+            (frames.paused_slots, "sampling slots fall in pauses of their recordings, and have no row."),
+            (notices.pruned_folders, "dated folders lie outside --since and --until and were not listed."),
+            (notices.outdated, "files were counted with another model or other settings; --recount counts them again."),
+            (notices.failed_earlier, "unchanged files had failures in an earlier run; --recount tries them again."),
+            (frames.overlapping, "frames were left out, as another file of their camera has those moments."),
+            (notices.unmatched, "files fit no path template; their camera and time come from the folder and the file."),
+            (notices.zone_assumed, "files state a time without a zone, read as UTC; set `timezone` in a cameras file."),
         ):
             if number:
                 yield f"Notice: {number:,} {notice}"

@@ -4,24 +4,28 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cpnet.cameras.origin import Origin, Start
-from pipelines.count.archives import Member
 from pipelines.count.plan import Pending
+from pipelines.footage.archives import Member
 
 if TYPE_CHECKING:
-    from cpnet.video.probe import Video
+    from cpnet.media.video.probe import Video
 
 UNIT_FRAMES = 32
 
 
 @dataclass(frozen=True)
 class Still:
+    """A picture to count."""
+
     source: str
     origin: Origin
     member: Member | None
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
+    """A part of a video to count."""
+
     source: str
     origin: Origin
     member: Member | None
@@ -31,24 +35,28 @@ class Stretch:
     """Microseconds into the video."""
     from_s: float
     to_s: float
-    """The half-open range of offsets whose earlier rows it replaces. A video's stretches leave no gap."""
+    """The half-open range of offsets whose earlier rows it replaces. A video's segments leave no gap."""
     damage: str | None
-    """Set on the last stretch of a video that is cut short."""
+    """Set on the last segment of a video that is cut short."""
 
 
 @dataclass(frozen=True)
-class Refusal:
+class Rejected:
+    """A source that gets a failed row without being decoded."""
+
     source: str
     origin: Origin
     cause: str
-    passing: bool = False
+    transient: bool = False
 
 
-Item = Still | Stretch | Refusal
+Item = Still | Segment | Rejected
 
 
 @dataclass(frozen=True)
 class Unit:
+    """One of a file's numbered pieces."""
+
     pending: Pending
     number: int
     total: int
@@ -60,8 +68,10 @@ class Unit:
 
     @property
     def frames(self) -> int:
+        """How many frames it should give."""
         return sum(map(item_frames, self.items))
 
 
 def item_frames(item: Item) -> int:
-    return len(item.slots) if isinstance(item, Stretch) else int(isinstance(item, Still))
+    """Return how many frames an item should give."""
+    return len(item.slots) if isinstance(item, Segment) else int(isinstance(item, Still))

@@ -1,1 +1,1 @@
-"""The morning report: what needs attention, then occupancy by camera, zone and group."""
+"""Turns results into findings, and those into an HTML page, CSV and JSON."""

@@ -1,20 +1,21 @@
-"""From results to findings: breaches, troubled cameras, and each place's occupancy."""
+"""From results to findings: breaches, faulty cameras, and each place's occupancy."""
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 
 import numpy as np
 
 from cpnet.cameras.config import DEFAULT_EVERY, Cameras
-from cpnet.times import Window, day_span
+from cpnet.media.times import Window, day_span
 from pipelines.report.load import CameraFrames, Listing, Results
-from pipelines.report.series import Aggregates, Mask, Series, Spell, Values
+from pipelines.report.series import Aggregates, Episode, Mask, Series, Values
 
 FROZEN_FRAMES = 3
 FROZEN_S = 30
-# A camera is patchy if it loses this share of the period in spells that are each too short to list.
+# A camera is patchy if it loses this share of the period in episodes that are each too short to list.
 PATCHY_SHARE = 0.25
 BUCKETS_S = (1, 10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400)
 STALE_S = 3600
@@ -33,19 +34,21 @@ class Place:
     buckets: Aggregates
     week: Values
     peaks: list[tuple[float, float]]
-    breaches: list[Spell]
+    breaches: list[Episode]
     briefer_breaches: int
 
 
 @dataclass
 class Section:
+    """One camera's or group's part of the report."""
+
     kind: str
     """`camera` or `group`."""
     name: str
     step_s: int
     edges: Values
     places: list[Place] = field(default_factory=list)
-    troubles: dict[str, list[Spell]] = field(default_factory=dict)
+    faults: dict[str, list[Episode]] = field(default_factory=dict)
     left_out: int = 0
     model_changes: list[tuple[float, str]] = field(default_factory=list)
     members: tuple[str, ...] = ()
@@ -53,6 +56,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Findings:
+    """All that the report says about a period."""
+
     start: float
     end: float
     zone: tzinfo
@@ -65,10 +70,12 @@ class Findings:
 
     @property
     def briefer_breaches(self) -> int:
+        """The number of breaches that were too short to list."""
         return sum(place.briefer_breaches for section in self.sections for place in section.places)
 
 
-def analyse(results: Results, cameras: Cameras, window: Window, only: list[str], min_duration_s: float) -> Findings:
+def analyse(results: Results, cameras: Cameras, window: Window, only: Sequence[str], min_duration_s: float) -> Findings:
+    """Find each camera's and group's occupancy, and the breaches and faults that last `min_duration_s`."""
     names = sorted(set(only) or {*results.cameras(), *cameras.named})
     start, end = _period(results, cameras, window)
     places = sum(1 + len(cameras.named.get(name, cameras.default).view.zones) for name in names)
@@ -119,26 +126,26 @@ class _Analyst:
         series = everything.where(trusted)
         section = self._section("camera", name, everything.interval_s)
         section.left_out, section.model_changes = int((~trusted).sum()), frames.model_changes
-        faults = {
+        masks = {
             "dark": frames.dark,
             "blank": frames.blank & ~frames.dark,
             "frozen": frozen,
             "unreliable": frames.flagged & ~frames.dark & ~frames.blank,
         }
-        section.troubles = {"missing": everything.gaps(self.start, self.end, self.min_duration_s)} if name else {}
-        section.troubles |= {kind: everything.spells(mask, self.min_duration_s) for kind, mask in faults.items()}
+        section.faults = {"missing": everything.gaps(self.start, self.end, self.min_duration_s)} if name else {}
+        section.faults |= {kind: everything.episodes(mask, self.min_duration_s) for kind, mask in masks.items()}
         section.places.append(self._place(section, None, series, view.limit, view.area_m2))
-        explained = sum(spell.seconds for spells in section.troubles.values() for spell in spells)
+        explained = sum(episode.seconds for episodes in section.faults.values() for episode in episodes)
         if name and series.spans.sum() + explained < (1 - PATCHY_SHARE) * (self.end - self.start):
-            section.troubles["patchy"] = [Spell(self.start, self.end)]
+            section.faults["patchy"] = [Episode(self.start, self.end)]
         defined = {zone.name: zone for zone in view.zones}
         for zone_name in defined | frames.zones:
             counts = frames.zones.get(zone_name, np.full(len(trusted), np.nan))
             limit, area = (zone.limit, zone.area_m2) if (zone := defined.get(zone_name)) else (None, None)
             section.places.append(self._place(section, zone_name, series.with_counts(counts[trusted]), limit, area))
             if limit is not None:
-                unchecked = everything.spells(np.isnan(counts), self.min_duration_s)
-                section.troubles[f"counted without the zone {zone_name}"] = unchecked
+                unchecked = everything.episodes(np.isnan(counts), self.min_duration_s)
+                section.faults[f"counted without the zone {zone_name}"] = unchecked
         return section, series
 
     def group(self, name: str, members: list[Series]) -> Section:
@@ -164,12 +171,12 @@ class _Analyst:
         above = series.counts > (math.inf if limit is None else limit)
         # An incomplete total below the limit proves nothing, and so does not end a breach.
         known = above | ~series.incomplete
-        spells = series.where(known).spells(above[known], 0)
-        breaches = [spell for spell in spells if round(spell.seconds, 3) >= self.min_duration_s]
+        episodes = series.where(known).episodes(above[known], 0)
+        breaches = [episode for episode in episodes if round(episode.seconds, 3) >= self.min_duration_s]
         overall, buckets = series.aggregate(np.array([self.start, self.end])), series.aggregate(section.edges)
         week = series.by_weekday_and_hour(self.cameras.display_timezone)
         return Place(
-            zone, limit, area_m2, overall, buckets, week, series.peaks(), breaches, len(spells) - len(breaches)
+            zone, limit, area_m2, overall, buckets, week, series.peaks(), breaches, len(episodes) - len(breaches)
         )
 
 

@@ -8,39 +8,41 @@ from typing import Any
 
 from pipelines import storage
 from pipelines.report.analysis import Findings
-from pipelines.results import write_csv
+from pipelines.results.exports import write_csv
 
 CSV_COLUMNS = ("kind", "name", "zone", "scope", "start", "end", "frames", "mean", "peak", "coverage", "incomplete")
 
 
 def write_aggregates(findings: Findings, destination: str) -> None:
+    """Write each place's mean, peak and coverage as CSV, for the period and for each bucket."""
     write_csv(destination, CSV_COLUMNS, _aggregate_rows(findings))
 
 
 def breaches(findings: Findings) -> list[dict[str, Any]]:
-    """The longest first."""
+    """List the breaches, the longest first."""
     found: list[dict[str, Any]] = [
         {
             "kind": section.kind,
             "name": section.name,
             "zone": place.zone,
-            "start": datetime.fromtimestamp(spell.start, findings.zone),
-            "end": datetime.fromtimestamp(spell.end, findings.zone),
-            "duration_s": round(spell.seconds, 3),
+            "start": datetime.fromtimestamp(episode.start, findings.zone),
+            "end": datetime.fromtimestamp(episode.end, findings.zone),
+            "duration_s": round(episode.seconds, 3),
             "limit": place.limit,
-            "peak": round(spell.peak, 2),
-            "peak_at": datetime.fromtimestamp(spell.peak_at, findings.zone),
-            "peak_per_m2": round(spell.peak / place.area_m2, 2) if place.area_m2 else None,
-            "incomplete": spell.incomplete,
+            "peak": round(episode.peak, 2),
+            "peak_at": datetime.fromtimestamp(episode.peak_at, findings.zone),
+            "peak_per_m2": round(episode.peak / place.area_m2, 2) if place.area_m2 else None,
+            "incomplete": episode.incomplete,
         }
         for section in findings.sections
         for place in section.places
-        for spell in place.breaches
+        for episode in place.breaches
     ]
     return sorted(found, key=lambda breach: -breach["duration_s"])
 
 
 def write_breaches(findings: Findings, destination: str) -> None:
+    """Write the breaches as JSON."""
     storage.write(storage.canonical(destination), json.dumps(breaches(findings), default=datetime.isoformat).encode())
 
 

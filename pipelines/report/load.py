@@ -1,6 +1,6 @@
 """Reads the results once into a scratch database, and hands them out a camera at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,11 +10,11 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from cpnet.times import Window
+from cpnet.media.times import Window
 from pipelines.report.series import Mask, Values
-from pipelines.results import conditions
-from pipelines.scratch import scratch_database
-from pipelines.table import CountsTable, sql_in
+from pipelines.results.query import conditions
+from pipelines.results.scratch import scratch_database
+from pipelines.results.table import CountsTable, sql_in
 
 LISTED_ROWS = 50
 REMEMBERED = timedelta(days=30)
@@ -44,12 +44,16 @@ class CameraFrames:
 
 @dataclass(frozen=True)
 class Listing:
+    """The first rows of a list, and its whole length."""
+
     total: int
     rows: list[tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
 class Results:
+    """A period's rows, in a scratch database."""
+
     database: duckdb.DuckDBPyConnection
     failed: Listing
     """Files, each with its cause."""
@@ -60,10 +64,11 @@ class Results:
     """Cameras with any row in the period or shortly before, so that one that has stopped is not forgotten."""
 
     def cameras(self) -> set[str]:
-        """An empty name stands for frames of no known camera."""
+        """Name the cameras to report on. An empty name stands for frames of no known camera."""
         return self.expected | {name for (name,) in self.database.sql("SELECT DISTINCT camera FROM frames").fetchall()}
 
     def frames(self, camera: str) -> CameraFrames:
+        """Fetch a camera's frames, one for each moment."""
         query = self.database.execute
         # Of several frames of one moment, the fullest that can be trusted stands.
         one_each = "SELECT DISTINCT ON (time) * FROM frames WHERE camera = ? ORDER BY time, flagged, count DESC"
@@ -82,7 +87,8 @@ class Results:
 
 
 @contextmanager
-def load(table: CountsTable, window: Window, cameras: list[str], known: list[str]) -> Iterator[Results]:
+def load(table: CountsTable, window: Window, cameras: Sequence[str], known: list[str]) -> Iterator[Results]:
+    """Copy the period's rows of those cameras, or of all, into a database that lasts for the block."""
     in_period = " AND ".join(["timestamp IS NOT NULL", *conditions(table, window, cameras, known)])
     undated = "timestamp IS NULL" + (f" AND {sql_in('camera', cameras)}" if cameras else "")
     columns = ["camera", "timestamp", "count", "zones", "model", "frame_hash", "flags"]

@@ -9,10 +9,10 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from pipelines.peaks import Peak, read_peak
 from pipelines.report.analysis import Findings, Section
 from pipelines.report.exports import breaches
 from pipelines.report.series import Values
+from pipelines.results.peaks import Peak, read_peak
 
 LISTED_BREACHES = 200
 PICTURE_BYTES = 2_500_000
@@ -20,6 +20,8 @@ MARKED_MODEL_CHANGES = 20
 
 
 def render(findings: Findings, folder: str) -> str:
+    """Render the page, with the peak frames that are stored beside the results in `folder`."""
+
     def when(moment: float | datetime) -> str:
         local = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
         return f"{local.astimezone(findings.zone):%a %-d %b %H:%M}"
@@ -34,7 +36,7 @@ def render(findings: Findings, folder: str) -> str:
         breaches=breaches(findings),
         listed_breaches=LISTED_BREACHES,
         has_limits=any(place.limit is not None for section in sections for place in section.places),
-        troubles=_troubles(sections),
+        faults=_faults(sections),
         pictures=_pictures(findings, folder),
         charts=_charts(findings),
         plotly=get_plotlyjs(),
@@ -44,7 +46,7 @@ def render(findings: Findings, folder: str) -> str:
 
 
 def lasting(seconds: float) -> str:
-    """The two largest units, as `3 h 20 min`."""
+    """Spell a duration in its two largest units, as `3 h 20 min`."""
     left = round(seconds)
     parts: list[str] = []
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
@@ -55,23 +57,24 @@ def lasting(seconds: float) -> str:
 
 
 def people(count: float | None) -> str:
+    """Format a count, with a decimal below 100 and a dash for none."""
     if count is None or math.isnan(count):
         return "\N{EN DASH}"
     return f"{count:,.0f}" if count >= 100 else f"{count:.1f}".removesuffix(".0")
 
 
-def _troubles(sections: list[Section]) -> list[dict[str, Any]]:
+def _faults(sections: list[Section]) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [
         {
             "section": number,
             "name": section.name,
             "kind": kind,
-            "seconds": sum(spell.seconds for spell in spells),
-            "spells": sorted(spells, key=lambda spell: -spell.seconds),
+            "seconds": sum(episode.seconds for episode in episodes),
+            "episodes": sorted(episodes, key=lambda episode: -episode.seconds),
         }
         for number, section in enumerate(sections)
-        for kind, spells in section.troubles.items()
-        if spells
+        for kind, episodes in section.faults.items()
+        if episodes
     ]
     return sorted(rows, key=lambda row: -row["seconds"])
 

@@ -19,7 +19,9 @@ PEAK_SPACING_S = 3600
 
 
 @dataclass(frozen=True)
-class Spell:
+class Episode:
+    """An unbroken period in which something held, such as a breach or an outage."""
+
     start: float
     end: float
     peak: float = 0.0
@@ -28,6 +30,7 @@ class Spell:
 
     @property
     def seconds(self) -> float:
+        """Its length."""
         return self.end - self.start
 
 
@@ -44,6 +47,8 @@ class Aggregates:
 
 @dataclass(frozen=True)
 class Series:
+    """One place's counts over time."""
+
     times: Values
     spans: Values
     counts: Values
@@ -52,7 +57,7 @@ class Series:
 
     @classmethod
     def of(cls, times: Values, counts: Values, every_s: float, is_stated: bool = False) -> Series:
-        """`times` rise. The interval is read from them, as it may have changed, but a trickle is not taken for one."""
+        """Make one from rising `times`. The interval is read from them, but a trickle is not taken for one."""
         steps = np.diff(times, append=np.nan)
         usual = every_s if is_stated or len(times) < 4 else min(float(np.nanmedian(steps)), LONGEST_INTERVAL_S)
         local = pd.Series(steps).rolling(9, 3, center=True).median().to_numpy()
@@ -68,19 +73,22 @@ class Series:
         return total.where(~np.isnan(counts).all(axis=0))
 
     def at(self, moments: Values) -> Values:
-        """NaN where no sample stands for the moment."""
+        """Return the count at each moment; NaN where no sample stands for it."""
         before = np.searchsorted(self.times, moments, "right")
         ends, counts = np.r_[-np.inf, self.times + self.spans][before], np.r_[np.nan, self.counts][before]
         return np.where(moments < ends, counts, np.nan)
 
     def where(self, mask: Mask) -> Series:
+        """Keep the samples for which `mask` holds."""
         return Series(self.times[mask], self.spans[mask], self.counts[mask], self.incomplete[mask])
 
     def with_counts(self, counts: Values) -> Series:
+        """Replace the counts, dropping the samples whose new count is NaN."""
         return replace(self, counts=counts).where(~np.isnan(counts))
 
     @property
     def interval_s(self) -> float:
+        """The usual time between samples."""
         return float(np.median(self.spans)) if len(self.spans) else 0.0
 
     def runs(self, mask: Mask) -> list[slice]:
@@ -90,23 +98,26 @@ class Series:
         starts, lasts = np.flatnonzero(mask & ~np.r_[False, joined]), np.flatnonzero(mask & ~np.r_[joined, False])
         return [slice(start, last + 1) for start, last in zip(starts.tolist(), lasts.tolist(), strict=True)]
 
-    def spells(self, mask: Mask, min_s: float) -> list[Spell]:
-        spells = []
+    def episodes(self, mask: Mask, min_s: float) -> list[Episode]:
+        """Find the periods of at least `min_s` in which `mask` holds, with their peaks."""
+        episodes = []
         for run in self.runs(mask):
             start, end = float(self.times[run.start]), float(self.times[run.stop - 1] + self.spans[run.stop - 1])
             if round(end - start, 3) >= min_s:
                 top = run.start + int(self.counts[run].argmax())
                 lacking = bool(self.incomplete[run].any())
-                spells.append(Spell(start, end, float(self.counts[top]), float(self.times[top]), lacking))
-        return spells
+                episodes.append(Episode(start, end, float(self.counts[top]), float(self.times[top]), lacking))
+        return episodes
 
-    def gaps(self, start: float, end: float, min_s: float) -> list[Spell]:
+    def gaps(self, start: float, end: float, min_s: float) -> list[Episode]:
+        """Find the periods of at least `min_s` between `start` and `end` that no sample stands for."""
         since, until = np.r_[start, self.times + self.spans], np.r_[self.times, end]
         tolerated = SLACK * np.r_[self.spans[:1], self.spans] if len(self.times) else -1
         long = (until - since >= min_s * bool(len(self.times))) & (until - since > tolerated)
-        return [Spell(*ends) for ends in zip(since[long].tolist(), until[long].tolist(), strict=True)]
+        return [Episode(*ends) for ends in zip(since[long].tolist(), until[long].tolist(), strict=True)]
 
     def aggregate(self, edges: Values) -> Aggregates:
+        """Compute the mean, peak and coverage between each pair of edges."""
         buckets = len(edges) - 1
         place = np.clip(np.searchsorted(edges, self.times, "right") - 1, 0, buckets - 1)
         frames, seconds = np.bincount(place, minlength=buckets), np.bincount(place, self.spans, buckets)

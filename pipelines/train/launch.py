@@ -1,5 +1,6 @@
-"""Starts Ray Train workers, sized to the cluster, and relays their news."""
+"""Starts Ray Train workers, sized to the cluster, and relays their events."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -12,16 +13,16 @@ from ray.train.v2.api.config import ScalingConfig
 from ray.util.queue import Empty, Queue
 
 from cpnet.errors import CpnetError
+from cpnet.training.crops import CACHE_BYTES
 from cpnet.training.loop import Step
-from cpnet.training.samples import CACHE_BYTES
 from cpnet.training.state import CHECKPOINT_FILE
 from pipelines import storage
-from pipelines.cluster import on_node, ray_cluster
-from pipelines.progress import say
-from pipelines.train.feed import Feed
-from pipelines.train.sizing import size_training
+from pipelines.cluster.connection import on_node, ray_cluster
+from pipelines.cluster.sizing import size_training
+from pipelines.train.streaming import CropStream
 from pipelines.train.worker import OneMachineConfig, Task, train_on_worker
 
+log = logging.getLogger(__name__)
 WORKER_FAILURES = 3
 RESIZE_EVERY_S = 120.0
 
@@ -30,17 +31,17 @@ def fit(task: Task, workers: int | None, folder: str, on_step: Callable[[Step], 
     """Train, resuming from the checkpoint in `folder` if it has one. Returns the last checkpoint's URL."""
     with ray_cluster() as cluster:
         size, batch_size = size_training(cluster, workers, task.recipe.batch_size), task.recipe.batch_size
-        say(f"{size.workers} {'GPU' if size.on_gpus else 'CPU'} worker(s) share a batch of {batch_size}.")
-        news = Queue(actor_options={"num_cpus": 0, "label_selector": on_node()})
+        log.info(f"{size.workers} {'GPU' if size.on_gpus else 'CPU'} worker(s) share a batch of {batch_size}.")
+        events = Queue(actor_options={"num_cpus": 0, "label_selector": on_node()})
         one_machine = len(cluster.at_most) == 1
         # On one machine's CPUs, cropping a set that stays decoded in memory costs less than streaming it.
         decoded_bytes = sum(3 * example.width * example.height for example in task.training)
         streamed = size.on_gpus or not one_machine or decoded_bytes > CACHE_BYTES
-        feed = Feed(task.training, task.recipe, size.cpus_each) if streamed else None
+        feed = CropStream(task.training, task.recipe, size.cpus_each) if streamed else None
         s3 = None if storage.is_local(folder) else PyFileSystem(FSSpecHandler(storage.filesystem(folder)))
         trainer = TorchTrainer(
             train_on_worker,
-            train_loop_config={"task": ray.put(task), "news": news, "threads": size.cpus_each, "feed": feed},
+            train_loop_config={"task": ray.put(task), "events": events, "threads": size.cpus_each, "feed": feed},
             torch_config=OneMachineConfig() if cluster.is_one_host else TorchConfig(),
             scaling_config=ScalingConfig(
                 # The batch is global, so fewer workers after a loss, or more after growth, take the same steps.
@@ -58,7 +59,7 @@ def fit(task: Task, workers: int | None, folder: str, on_step: Callable[[Step], 
             ),
         )
         result = _in_background(trainer.fit)
-        _relay(news, result, on_step)
+        _relay(events, result, on_step)
         try:
             checkpoint = result.result().checkpoint
         except ray.train.TrainingFailedError as error:
@@ -82,11 +83,11 @@ def _in_background(call: Callable[[], ray.train.Result]) -> Future[ray.train.Res
     return future
 
 
-def _relay(news: Queue, result: Future[ray.train.Result], on_step: Callable[[Step], None]) -> None:
+def _relay(events: Queue, result: Future[ray.train.Result], on_step: Callable[[Step], None]) -> None:
     while True:
         finished = result.done()
         try:
-            item = news.get(timeout=0.25)
+            item = events.get(timeout=0.25)
         except Empty:
             if finished:
                 return

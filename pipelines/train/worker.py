@@ -1,4 +1,4 @@
-"""What each Ray Train worker runs: cpnet's loop, with checkpoints handed to Ray and news sent to the driver."""
+"""What each Ray Train worker runs: cpnet's loop, with checkpoints handed to Ray and events sent to the driver."""
 
 import tempfile
 import uuid
@@ -17,8 +17,8 @@ from ray.util.queue import Queue
 
 from cpnet.errors import CpnetError
 from cpnet.examples import Example
-from cpnet.hardware import keep_freed_memory
-from cpnet.network import CPNet
+from cpnet.network.model import CPNet
+from cpnet.runtime.hardware import keep_freed_memory
 from cpnet.training.loop import Trainer
 from cpnet.training.recipes import Recipe
 
@@ -27,6 +27,8 @@ CHECKPOINT_EVERY_S = 60.0
 
 @dataclass(frozen=True)
 class Task:
+    """What every training worker is sent."""
+
     network: CPNet
     recipe: Recipe
     training: list[Example]
@@ -35,8 +37,9 @@ class Task:
 
 
 def train_on_worker(config: dict[str, Any]) -> None:
+    """Run the loop on this worker, from Ray's last checkpoint if there is one."""
     task: Task = ray.get(config["task"])
-    news: Queue = config["news"]
+    events: Queue = config["events"]
     leads = ray.train.get_context().get_world_rank() == 0
     device = get_device()
     torch.set_num_threads(config["threads"])
@@ -57,14 +60,14 @@ def train_on_worker(config: dict[str, Any]) -> None:
     try:
         for step in trainer.run():
             if leads:
-                news.put(step)
+                events.put(step)
             if step.validation or trainer.state.elapsed_s - saved_at_s >= CHECKPOINT_EVERY_S:
                 saved_at_s = trainer.state.elapsed_s
                 _report(trainer, leads)
     except CpnetError as error:
         # Every worker meets this at the same step, and a retry would only meet it again.
         if leads:
-            news.put(error)
+            events.put(error)
 
 
 def _report(trainer: Trainer, leads: bool) -> None:
@@ -76,10 +79,11 @@ def _report(trainer: Trainer, leads: bool) -> None:
 
 @dataclass
 class OneMachineConfig(TorchConfig):
-    """Workers meet through a file, as torch's usual meeting point listens on every network interface."""
+    """Has workers meet through a file, as torch's usual meeting point listens on every network interface."""
 
     @property
     def backend_cls(self) -> type[Backend]:
+        """The back end that sets up that meeting."""
         return _OneMachineBackend
 
 

@@ -8,9 +8,9 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import cpnet
-from cpnet.images import load_picture
+from cpnet.media.pictures import load_picture
 from cpnet.weights import encode_weights, read_weights
-from pipelines.synthetic import crowd
+from pipelines.datasets.synthetic import crowd
 
 SCENE, HEADS = crowd(12, (203, 151), np.random.default_rng(3))
 

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import scipy.io
 
-from pipelines.synthetic import crowd
+from pipelines.datasets.synthetic import crowd
 
 
 def write_pair(image_path, label_path, key, people=20, size=(160, 120), seed=0):

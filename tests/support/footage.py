@@ -9,7 +9,7 @@ import av
 import numpy as np
 from PIL import ExifTags, Image
 
-from pipelines.synthetic import crowd
+from pipelines.datasets.synthetic import crowd
 
 SIZE = (96, 64)
 BITS = 12
@@ -100,3 +100,6 @@ def write_photo(path, people=10, size=(160, 120), taken=None, offset=None):
 def crowd_frames(people_in, size=(160, 120)):
     """A `draw` for write_video, from a function of the frame's number."""
     return lambda number: np.asarray(crowd(people_in(number), size, np.random.default_rng(number))[0])
+
+
+SCENES = [np.asarray(crowd(n, (160 + n, 123), np.random.default_rng(n))[0]) for n in range(10, 50, 5)]

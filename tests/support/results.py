@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from playwright.sync_api import sync_playwright
 
-from pipelines.table import SCHEMA
+from pipelines.results.table import SCHEMA
 
 START = datetime(2025, 1, 6, tzinfo=UTC)  # A Monday.
 

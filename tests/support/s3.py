@@ -13,7 +13,7 @@ import pytest
 import s3fs
 from botocore.config import Config
 
-from pipelines.services import SEAWEEDFS_PORTS, free_ports, seaweedfs_command
+from pipelines.cluster.services import SEAWEEDFS_PORTS, free_ports, seaweedfs_command
 from tests.support.processes import free_port, is_listening, started, wait_until
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_DEFAULT_REGION": "us-east-1"}

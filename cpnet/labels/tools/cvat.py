@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
 from cpnet.errors import UsageError
-from cpnet.labels.tools.marked import Marked, reading
+from cpnet.labels.tools.annotation import Annotation, reading
 
 
-def read(content: bytes, name: str) -> Iterator[Marked]:
+def read(content: bytes, name: str) -> Iterator[Annotation]:
+    """Yield the labelled images or frames of a CVAT file; none if it is other XML."""
     try:
         root = ElementTree.fromstring(content.lstrip())
     except ElementTree.ParseError as error:
@@ -16,45 +17,48 @@ def read(content: bytes, name: str) -> Iterator[Marked]:
         return
     for number, image in enumerate(root.findall("image"), start=1):
         with reading(where := f"{name}, image {number}"):
-            marked = Marked(image.attrib["name"], where, (int(image.attrib["width"]), int(image.attrib["height"])))
+            annotation = Annotation(
+                image.attrib["name"], where, (int(image.attrib["width"]), int(image.attrib["height"]))
+            )
             for shape in image:
-                _add(marked, shape, shape.get("label"))
-        yield marked
+                _add(annotation, shape, shape.get("label"))
+        yield annotation
     with reading(name):
         yield from _frames(root, name)
 
 
-def _frames(root: ElementTree.Element, name: str) -> Iterator[Marked]:
+def _frames(root: ElementTree.Element, name: str) -> Iterator[Annotation]:
     if root.find("track") is None:
         return
     width, height = (root.findtext(f"meta//original_size/{side}") for side in ("width", "height"))
     size = (int(width), int(height)) if width and height else None
-    frames: dict[int, Marked] = {}
+    frames: dict[int, Annotation] = {}
     for track in root.findall("track"):
         for shape in track:
             if shape.get("outside") != "1":
                 number = int(shape.attrib["frame"])
-                frame = Marked(f"frame_{number:06}", f"{name}, frame {number}", size, clip=name)
+                frame = Annotation(f"frame_{number:06}", f"{name}, frame {number}", size, clip=name)
                 _add(frames.setdefault(number, frame), shape, track.get("label"))
     yield from frames.values()
 
 
-def _add(marked: Marked, shape: ElementTree.Element, label: str | None) -> None:
+def _add(annotation: Annotation, shape: ElementTree.Element, label: str | None) -> None:
     if shape.tag != "points":
-        marked.other_shapes += shape.tag != "tag"
+        annotation.other_shapes += shape.tag != "tag"
         return
     for pair in shape.attrib["points"].split(";"):
         x, y = pair.split(",")
-        marked.add(x, y, label)
+        annotation.add(x, y, label)
 
 
-def write(images: Iterable[Marked]) -> bytes:
+def write(images: Iterable[Annotation]) -> bytes:
+    """Encode points as CVAT for images 1.1."""
     root = ElementTree.Element("annotations")
     ElementTree.SubElement(root, "version").text = "1.1"
-    for number, marked in enumerate(images):
-        width, height = map(str, marked.size or ())
-        image = ElementTree.SubElement(root, "image", id=str(number), name=marked.image, width=width, height=height)
-        for x, y in marked.points_xy:
+    for number, annotation in enumerate(images):
+        width, height = map(str, annotation.size or ())
+        image = ElementTree.SubElement(root, "image", id=str(number), name=annotation.image, width=width, height=height)
+        for x, y in annotation.points_xy:
             point = f"{x:.2f},{y:.2f}"
             ElementTree.SubElement(
                 image, "points", label="head", source="auto", occluded="0", points=point, z_order="0"

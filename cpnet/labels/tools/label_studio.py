@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
-from cpnet.labels.tools.marked import Marked, load_json, reading
+from cpnet.labels.tools.annotation import Annotation, load_json, reading
 
 INTERFACE = """\
 <View>
@@ -14,7 +14,8 @@ INTERFACE = """\
 """
 
 
-def read(content: bytes, name: str) -> Iterator[Marked]:
+def read(content: bytes, name: str) -> Iterator[Annotation]:
+    """Yield the tasks that somebody has submitted; none if it is other JSON."""
     tasks = load_json(content, name)
     for number, task in enumerate(tasks if isinstance(tasks, list) else [tasks], start=1):
         if not isinstance(task, dict) or "data" not in task:
@@ -26,29 +27,29 @@ def read(content: bytes, name: str) -> Iterator[Marked]:
             # Several people may have labelled it: take the one marked as right, or else the latest.
             chosen = max(annotations, key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at") or ""))
             url = task["data"].get("image") or next(iter(task["data"].values()), "")
-            marked = Marked(unquote(url.partition("?d=")[2] or url.partition("?")[0]), where)
+            annotation = Annotation(unquote(url.partition("?d=")[2] or url.partition("?")[0]), where)
             for result in chosen["result"]:
                 point = result.get("value", {})
                 if "x" not in point or "height" in point or "radiusX" in point:
-                    marked.other_shapes += "original_width" in result
+                    annotation.other_shapes += "original_width" in result
                     continue
-                width, height = marked.size = (result["original_width"], result["original_height"])
+                width, height = annotation.size = (result["original_width"], result["original_height"])
                 label = next(iter(point.get("keypointlabels", [])), None)
-                marked.add(float(point["x"]) * width / 100, float(point["y"]) * height / 100, label)
-        yield marked
+                annotation.add(float(point["x"]) * width / 100, float(point["y"]) * height / 100, label)
+        yield annotation
 
 
-def write(images: Iterable[Marked], model: str) -> bytes:
-    """As predictions, which become labels only when somebody submits them."""
+def write(images: Iterable[Annotation], model: str) -> bytes:
+    """Encode points as predictions, which become labels only when somebody submits them."""
     tasks = []
-    for marked in images:
-        width, height = marked.size or (0, 0)
+    for annotation in images:
+        width, height = annotation.size or (0, 0)
         common = {"from_name": "heads", "to_name": "image", "type": "keypointlabels", "image_rotation": 0}
         common |= {"original_width": width, "original_height": height}
         results = [
             common | {"value": {"x": 100 * x / width, "y": 100 * y / height, "width": 0.3, "keypointlabels": ["head"]}}
-            for x, y in marked.points_xy
+            for x, y in annotation.points_xy
         ]
-        data = {"image": f"/data/local-files/?d=images/{marked.image}"}
+        data = {"image": f"/data/local-files/?d=images/{annotation.image}"}
         tasks.append({"data": data, "predictions": [{"model_version": model, "result": results}]})
     return json.dumps(tasks).encode()

@@ -1,0 +1,1 @@
+"""Decodes pictures and video into upright RGB pixels, reads their times, and flags frames that show nothing."""

@@ -1,0 +1,143 @@
+"""Opens a recording and puts its compressed frames on one timeline."""
+
+import io
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+import av
+from av.container import InputContainer
+
+from cpnet.errors import UnreadableError
+from cpnet.media.pictures import MAX_PIXELS
+from cpnet.media.video import SECOND
+
+RAW_FORMATS = ("h264", "hevc")
+# These have no index, and their clocks may jump. Reading can start at any key frame's byte, though.
+STREAM_FORMATS = ("mpegts", "mpeg", "mpegvideo", "dhav", *RAW_FORMATS)
+# FFmpeg goes by content, and would follow a playlist in disguise to other files and hosts.
+FORMATS = ("mov", "matroska", "avi", "flv", "asf", "ogg", "mxf", *STREAM_FORMATS)
+BACKWARD_JUMP = 2 * SECOND
+FORWARD_JUMP = 24 * 3600 * SECOND
+HOUR = 3600 * SECOND
+AVI_CHUNK_HEADER_BYTES = 8
+REMEDY = "export it again as MP4 with the recorder's own player"
+
+
+@dataclass(frozen=True, slots=True)
+class Packet:
+    """A compressed frame, with the times at which it appears and goes."""
+
+    time: int
+    end: int
+    shift: int
+    """What was added to the file's own stamp to give `time`."""
+    data: "av.Packet[Any]"
+
+
+def open_container(file: IO[bytes], format_name: str | None = None, start_byte: int = 0) -> InputContainer:
+    """Open a recording from `start_byte` on, in one of the allowed formats."""
+    options = {"format_whitelist": ",".join(FORMATS), "protocol_whitelist": "none"}
+    tail = _Tail(file, start_byte)
+    try:
+        return av.open(tail, "r", format_name, container_options=options)
+    except av.FFmpegError as error:
+        raise UnreadableError(f"not a video, or cut off before its index ({error.strerror}); {REMEDY}") from error
+
+
+def video_stream(container: InputContainer) -> av.VideoStream:
+    """Return the container's one video track, or raise UnreadableError."""
+    streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+    if not streams:
+        raise UnreadableError(f"it holds no video in a known codec; {REMEDY}")
+    if len(streams) > 1:
+        raise UnreadableError(f"it holds {len(streams)} video tracks; export each camera to a file of its own")
+    stream = streams[0]
+    if stream.codec_context is None or not stream.codec_context.width:
+        raise UnreadableError(f"its video codec is unknown, or the video is encrypted; {REMEDY}")
+    if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
+        raise UnreadableError(f"its frames are over the limit of {MAX_PIXELS // 10**6} megapixels")
+    return stream
+
+
+def timed_packets(container: InputContainer, frame_us: int, shift: int, start: int | None = None) -> Iterator[Packet]:
+    """The video's packets in decoding order. `start` is about when the first is due, where that is known."""
+    name = container.format.name
+    clock, latest = start, start or 0
+    # In mid-file, a stream may not describe its coding again, and so would look unknown.
+    stream = container.streams.video[0] if start else video_stream(container)
+    for packet in _demux(container, stream):
+        shown, decoded = _avi_stamps(packet, stream) if name == "avi" else _stamps(packet, name)
+        if shown is None or decoded is None:
+            time = latest
+        else:
+            if name in STREAM_FORMATS and clock is not None and _clock_was_set(decoded, decoded + shift - clock, name):
+                shift = latest - shown
+            time, clock = shown + shift, decoded + shift
+        # Dahua gives every frame a duration of one tick.
+        length = _microseconds(packet.duration, packet) if packet.duration and name not in STREAM_FORMATS else frame_us
+        latest = max(latest, time + length)
+        yield Packet(time, time + length, shift, packet)
+
+
+def _demux(container: InputContainer, stream: av.VideoStream) -> Iterator["av.Packet[Any]"]:
+    while True:
+        # MPEG-TS says "try again" after each stretch of garbage that it has skipped.
+        with suppress(BlockingIOError):
+            yield from (packet for packet in container.demux(stream) if packet.size)
+            return
+
+
+def _stamps(packet: "av.Packet[Any]", format_name: str) -> tuple[int | None, int | None]:
+    """When it is shown and when it is decoded."""
+    stamps = [_microseconds(stamp, packet) for stamp in (packet.pts, packet.dts) if stamp is not None]
+    if not stamps or format_name in RAW_FORMATS:
+        return None, None
+    return stamps[0], stamps[-1]
+
+
+def _avi_stamps(packet: "av.Packet[Any]", stream: av.VideoStream) -> tuple[int, int]:
+    """AVI has only a decoding order. FFmpeg counts frames to find it and miscounts after damage; the index does not."""
+    index, chunk = stream.index_entries, (packet.pos or 0) - AVI_CHUNK_HEADER_BYTES
+    place = bisect_left(index, chunk, key=lambda entry: entry.pos)
+    indexed = place < len(index) and index[place].pos == chunk
+    stamp = _microseconds(index[place].timestamp if indexed else packet.dts or 0, packet)
+    return stamp, stamp
+
+
+def _clock_was_set(stamp: int, jump: int, format_name: str) -> bool:
+    """Any other jump forward is a pause in the recording. Dahua stamps local time, which summer time moves."""
+    summer_time = format_name == "dhav" and abs(jump - HOUR) < BACKWARD_JUMP and stamp % HOUR < BACKWARD_JUMP
+    return summer_time or not -BACKWARD_JUMP < jump < FORWARD_JUMP
+
+
+def _microseconds(ticks: int, packet: "av.Packet[Any]") -> int:
+    base = packet.time_base
+    return int(ticks * SECOND * base.numerator // base.denominator)
+
+
+class _Tail(io.RawIOBase):
+    """A file from `start` on. It has no name, so FFmpeg cannot be misled by the extension."""
+
+    def __init__(self, file: IO[bytes], start: int) -> None:
+        self._file, self._start = file, start
+        self._size = file.seek(0, io.SEEK_END) - start
+        self.seek(0)
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(size)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self.tell(), self._size)[whence]
+        return self._file.seek(self._start + position) - self._start if position >= 0 else -1
+
+    def tell(self) -> int:
+        return self._file.tell() - self._start
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True

@@ -1,0 +1,166 @@
+"""A recording's true length and start, from its packets. Headers are often wrong, so they only hint."""
+
+import io
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import islice
+from typing import IO
+
+import av
+from av.container import InputContainer
+
+from cpnet.errors import UnreadableError
+from cpnet.media.times import plausible
+from cpnet.media.video import SECOND
+from cpnet.media.video.packets import (
+    HOUR,
+    RAW_FORMATS,
+    REMEDY,
+    STREAM_FORMATS,
+    Packet,
+    open_container,
+    timed_packets,
+    video_stream,
+)
+
+MAX_DAYS = 31
+HEAD_PACKETS = 32
+ENTRY_SPACING = 20 * SECOND
+ENTRY_MARGIN = 4 * SECOND
+FALLBACK_FPS = 25
+TS_PACKET_BYTES = (188, 192, 204)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A key frame at which reading can start, in a format without an index."""
+
+    time: int
+    byte: int
+    shift: int
+
+
+@dataclass(frozen=True)
+class Video:
+    """What probing found out about a recording. Times are microseconds."""
+
+    duration: int
+    frame_us: int
+    size: int
+    shift: int
+    """Added to the file's stamps, it puts the first frame at zero."""
+    started: datetime | None
+    """As the container states it; naive where that is the recorder's local time."""
+    damage: str | None
+    """Why it ends at `duration`, if it was cut short."""
+    rate_is_assumed: bool
+    entries: tuple[Entry, ...] = ()
+
+    def from_time(self, time: int) -> "Video":
+        """Keep only the entry that is needed to read from `time` on."""
+        return replace(self, entries=tuple(entry for entry in self.entries if entry.time <= time - ENTRY_MARGIN)[-1:])
+
+
+def probe(file: IO[bytes]) -> Video:
+    """Measure a recording, decoding at most one frame."""
+    with open_container(file) as container:
+        stream = video_stream(container)
+        name = container.format.name
+        rate = stream.guessed_rate if name in STREAM_FORMATS else stream.average_rate or stream.guessed_rate
+        frame_us = round(SECOND / (rate or FALLBACK_FPS))
+        assumed = name in RAW_FORMATS and not _states_its_rate(container)
+    with open_container(file) as container:
+        head = _Scan(islice(timed_packets(container, frame_us, 0), HEAD_PACKETS))
+        if head.first is None:
+            raise UnreadableError(f"it holds no frame that can be read; {REMEDY}")
+        shift, started = -head.first, _started(container, head.first)
+        scan = None if name in STREAM_FORMATS else _scan_tail(container, frame_us, shift)
+    with open_container(file) as container:
+        scan = scan or _Scan(timed_packets(container, frame_us, shift))
+        cut_short = scan.broke_off or _is_cut_short(container, file, scan.end - shift)
+    if scan.end > MAX_DAYS * 24 * HOUR:
+        raise UnreadableError(f"it runs for over the limit of {MAX_DAYS} days; split it, or mend its timestamps")
+    damage = f"the video is cut short after {scan.end / SECOND:.1f} s; copy or export it again" if cut_short else None
+    entries = tuple(scan.entries) if name in STREAM_FORMATS else ()
+    return Video(scan.end, frame_us, file.seek(0, io.SEEK_END), shift, started, damage, assumed, entries)
+
+
+class _Scan:
+    def __init__(self, packets: Iterable[Packet]) -> None:
+        self.first: int | None = None
+        self.end = 0
+        self.entries: list[Entry] = []
+        self.broke_off = False
+        try:
+            for packet in packets:
+                self._note(packet)
+        except av.FFmpegError:
+            self.broke_off = True
+
+    def _note(self, packet: Packet) -> None:
+        self.broke_off = packet.data.is_corrupt
+        if packet.data.is_discard or self.broke_off:
+            return
+        self.first = packet.time if self.first is None else min(self.first, packet.time)
+        self.end = max(self.end, packet.end)
+        due = (self.entries[-1].time if self.entries else 0) + ENTRY_SPACING
+        if packet.data.is_keyframe and packet.data.pos and packet.time >= due:
+            self.entries.append(Entry(packet.time, packet.data.pos, packet.shift))
+
+
+def _scan_tail(container: InputContainer, frame_us: int, shift: int) -> _Scan | None:
+    """With an index, the end can be read without the middle."""
+    with suppress(av.FFmpegError):
+        container.seek(max(0, (container.duration or 0) - SECOND - shift))
+        if (scan := _Scan(timed_packets(container, frame_us, shift))).first is not None:
+            return scan
+    return None
+
+
+def _states_its_rate(container: InputContainer) -> bool:
+    """A raw stream may carry no frame rate, and FFmpeg then makes one up. A decoder of our own does not."""
+    decoder = av.CodecContext.create(container.format.name, "r")
+    with suppress(av.FFmpegError):
+        for packet in islice(container.demux(), 1):
+            decoder.decode(packet)
+    return bool(decoder.framerate)  # type: ignore[attr-defined]
+
+
+def _started(container: InputContainer, first_stamp: int) -> datetime | None:
+    if container.format.name == "dhav":
+        return datetime.fromtimestamp(first_stamp // SECOND, UTC).replace(tzinfo=None)
+    with suppress(ValueError):
+        return plausible(datetime.fromisoformat(container.metadata.get("creation_time", "")))
+    return None
+
+
+def _is_cut_short(container: InputContainer, file: IO[bytes], last_stamp: int) -> bool:
+    """Most formats end without an error when they are cut, but each leaves a trace."""
+    name, stream = container.format.name, video_stream(container)
+    size = file.seek(0, io.SEEK_END)
+
+    def bytes_at(position: int, length: int) -> bytes:
+        file.seek(max(0, position))
+        return file.read(length)
+
+    if name == "mpegts":
+        return all(size % packet for packet in TS_PACKET_BYTES)
+    if name == "dhav":  # Its last frame ends in a trailer, unless padding follows.
+        return not (tail := bytes_at(size - 8, 8)).startswith(b"dhav") and len(set(tail)) > 1
+    if name == "avi":
+        return size < 8 + int.from_bytes(bytes_at(4, 4), "little") < 2**32
+    if name.startswith("mov"):
+        return any(entry.pos + entry.size > size for entry in stream.index_entries[-1:])
+    if name.startswith("matroska"):
+        return last_stamp < _matroska_video_end(container) - SECOND
+    return False
+
+
+def _matroska_video_end(container: InputContainer) -> int:
+    """The file's own duration may be that of a longer sound track."""
+    with suppress(ValueError):
+        hours, minutes, seconds = map(float, video_stream(container).metadata.get("DURATION", "").split(":"))
+        return round((hours * 3600 + minutes * 60 + seconds) * SECOND)
+    return container.duration or 0

@@ -1,0 +1,76 @@
+"""What the machine can do, and how to get the most from it. Only the functions that need torch import it."""
+
+import ctypes
+import os
+import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
+
+GLIBC_TRIM_THRESHOLD, GLIBC_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 2**30
+GPU_DRIVERS = ("libcuda.so.1", "nvcuda.dll")
+
+
+def has_gpu() -> bool:
+    """Tell whether torch has a GPU. Without a driver, torch is not imported to ask."""
+    return (any(map(_loads, GPU_DRIVERS)) or os.path.exists("/dev/kfd")) and best_device().type == "cuda"
+
+
+def _loads(library: str) -> bool:
+    with suppress(OSError):
+        return bool(ctypes.CDLL(library))
+    return False
+
+
+def best_device() -> "torch.device":
+    """Return the GPU if there is one, else the CPU."""
+    import torch
+
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def cores() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """Return the processor's flags, or none off Linux."""
+    with suppress(OSError):
+        return frozenset(Path("/proc/cpuinfo").read_text().split())
+    return frozenset()
+
+
+def has_vnni() -> bool:
+    """Tell whether the processor can sum 8-bit products without saturating."""
+    return bool(cpu_features() & {"avx512_vnni", "avx_vnni"})
+
+
+def has_bfloat16() -> bool:
+    """Tell whether the processor computes bfloat16 natively."""
+    return "avx512_bf16" in cpu_features()
+
+
+def reduced_precision(device: "torch.device") -> "torch.dtype | None":
+    """The 16-bit type that the device computes natively, if any. Emulated ones are slower than float32."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if has_bfloat16() else None
+
+
+def keep_freed_memory() -> None:
+    """Let glibc reuse feature maps' memory; by default it unmaps each one and faults the pages in again.
+
+    This affects the whole process, so only cpnet's own processes call it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (GLIBC_TRIM_THRESHOLD, GLIBC_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, KEPT_BYTES)

@@ -1,0 +1,44 @@
+"""Prints rows of results, as a table or as JSON lines."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime, tzinfo
+from typing import Any
+
+from pipelines.logs import escaped
+from pipelines.results.query import COLUMNS
+from pipelines.results.table import Row
+
+
+def row_printer(as_json: bool, zone: tzinfo) -> Callable[[dict[str, Any]], None]:
+    """Return a function that prints one row, as JSON or in a table with times in `zone`."""
+    return (lambda row: print(json_line(row))) if as_json else TablePrinter(zone)
+
+
+def json_line(row: Row) -> str:
+    """Encode a row's public columns as one line of JSON."""
+    return json.dumps({column: row[column] for column in COLUMNS}, default=datetime.isoformat)
+
+
+class TablePrinter:
+    """Prints rows as they come, so the columns have fixed widths and the long ones go last."""
+
+    LAYOUT = "{:>9}  {:<6}  {:<25}  {:>8}  {:<12}  {}"
+
+    def __init__(self, zone: tzinfo) -> None:
+        self._zone = zone
+        self._has_header = False
+
+    def __call__(self, row: Row) -> None:
+        """Print a row, after the header if it is the first."""
+        if not self._has_header:
+            print(self.LAYOUT.format("count", "status", "time", "offset_s", "camera", "source"))
+            self._has_header = True
+        count = "-" if row["count"] is None else f"{row['count']:.1f}"
+        time = row["timestamp"].astimezone(self._zone).isoformat(" ", "seconds") if row["timestamp"] else "-"
+        offset = "-" if row["offset_s"] is None else f"{row['offset_s']:.10g}"
+        zones = [f"{zone['name']} {zone['count']:.1f}" for zone in row["zones"]]
+        note = row["error"] or ", ".join([*row["flags"], *zones])
+        source = f"{row['source']}  ({note})" if note else row["source"]
+        line = self.LAYOUT.format(count, row["status"], time, offset, row["camera"] or "-", source)
+        print(escaped(line))

@@ -1,0 +1,112 @@
+"""Decides between threads and Ray Data, and maps over Python objects, in order, on either."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+from cpnet.counter import Counter
+from cpnet.runtime.hardware import cores, has_gpu
+from cpnet.threads import map_in_threads
+from pipelines.cluster.connection import ray_cluster
+from pipelines.cluster.environment import ray_address
+from pipelines.cluster.sharing import require_shared
+
+if TYPE_CHECKING:
+    from ray.data import Dataset
+
+ITEMS_PER_TASK = 16
+# Threads fill so few cores, and Ray's own processes would only take from them.
+SMALL_MACHINE_CORES = 4
+
+
+@dataclass(frozen=True)
+class LocalLimits:
+    """The most items of some work that are done sooner on threads than on Ray."""
+
+    with_cluster: float
+    if_ray_must_start: float = math.inf
+
+    def prefers_ray(self, items: int) -> bool:
+        """Decide whether so many items go to Ray."""
+        if ray_address():
+            return items > self.with_cluster
+        return items > self.if_ray_must_start and (cores() > SMALL_MACHINE_CORES or has_gpu())
+
+
+def map_anywhere[A, B](
+    function: Callable[[A], B], items: Sequence[A], limits: LocalLimits, reads: Iterable[str] = (), threads: int = 4
+) -> Iterator[B]:
+    """Apply `function` to each item. On Ray, every node must see the files `reads`."""
+    if not limits.prefers_ray(len(items)):
+        yield from map_in_threads(function, items, threads)
+        return
+    with ray_cluster():
+        require_shared(reads)
+        yield from objects_of(dataset_of(items, ITEMS_PER_TASK).map(RowFunction(partial, function)))
+
+
+def map_with_counter[A, B](
+    function: Callable[[Counter, A], B],
+    load: Callable[..., Counter],
+    items: Sequence[A],
+    limits: LocalLimits,
+    reads: Iterable[str] = (),
+) -> Iterator[B]:
+    """Apply `function` to each item, with a counter that each process gets once from `load(device=, threads=)`."""
+    if not limits.prefers_ray(len(items)):
+        counter = load().in_streams
+        yield from map_in_threads(partial(function, counter), items, counter.streams)
+        return
+    with ray_cluster() as cluster:
+        require_shared(reads)
+        on_worker = partial(load, device=cluster.inference_device, threads=cluster.threads_per_task)
+        work = RowFunction(lambda: partial(function, on_worker()))
+        yield from objects_of(dataset_of(items, ITEMS_PER_TASK).map(work, **cluster.inference_task))
+
+
+class RowFunction:
+    """Lets a function of objects work on Ray Data's rows. The function is `make(*arguments)`.
+
+    Each worker process makes it once and keeps it. So plain tasks, which any node can take over and for which an
+    autoscaler adds nodes, can hold a model as actors would.
+    """
+
+    def __init__(self, make: Callable[..., Callable[[Any], Any]], *arguments: Any) -> None:
+        import ray
+
+        self._recipe = ray.put((make, arguments))
+
+    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+        """Apply the function to the row's object."""
+        return _as_row(_made(self._recipe)(pickle.loads(row["object"])))
+
+
+@lru_cache(maxsize=2)
+def _made(recipe: Any) -> Callable[[Any], Any]:
+    import ray
+
+    make, arguments = ray.get(recipe)
+    function: Callable[[Any], Any] = make(*arguments)
+    return function
+
+
+def dataset_of(items: Sequence[Any], per_task: int = 1) -> "Dataset":
+    """Make an ordered Ray data set of any objects, with `per_task` in each block."""
+    import ray.data
+
+    ray.data.DataContext.get_current().execution_options.preserve_order = True
+    return ray.data.from_items(list(map(_as_row, items)), override_num_blocks=-(-len(items) // per_task))
+
+
+def objects_of(dataset: "Dataset") -> Iterator[Any]:
+    """Run a data set, and yield its objects in order."""
+    batch: Any
+    for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        yield from (pickle.loads(cell.as_buffer()) for cell in batch["object"])
+
+
+def _as_row(item: object) -> dict[str, bytes]:
+    return {"object": pickle.dumps(item, pickle.HIGHEST_PROTOCOL)}

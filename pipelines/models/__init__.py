@@ -1,0 +1,1 @@
+"""Models in MLflow: tracking, the registry and serving, evaluation and promotion."""

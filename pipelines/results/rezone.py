@@ -1,0 +1,52 @@
+"""Counts the people in new zones from the coarse density maps of stored results."""
+
+import pyarrow as pa
+
+from cpnet.cameras.config import Cameras
+from cpnet.errors import UsageError
+from cpnet.maps.zone_counts import COARSE, count_zones, unpack_coarse
+from cpnet.media.pictures import Floats
+from cpnet.media.times import Window
+from pipelines.footage.cameras_file import read_cameras
+from pipelines.results.query import conditions
+from pipelines.results.table import SCHEMA, CountsTable, Row, keep_cameras_copy, sql_in
+
+
+def rezone(folder: str, cameras_file: str, since: str | None, until: str | None) -> tuple[int, int]:
+    """Redraw the zones, and return the numbers of frames redrawn and of frames that kept no density."""
+    cameras = read_cameras(cameras_file)
+    window, table = Window.parse(since, until, cameras.display_timezone), CountsTable.open_existing(folder)
+    if not cameras.named:
+        raise UsageError("the cameras file lists no cameras")
+    named = list(cameras.named)
+    counted = " AND ".join(["status = 'ok'", *conditions(table, window, named, known=named)])
+    lacking = sum(map(len, table.scan(["camera"], f"{counted} AND density IS NULL")))
+    days, redrawn = set(), 0
+    for row in table.rows(f"{counted} AND density IS NOT NULL", ["path_day", "source", "camera", "count", "density"]):
+        _density(row, cameras)  # Any refusal comes before any change.
+        days.add(row["path_day"])
+    for day in sorted(days):
+        predicate = f"{sql_in('path_day', [day])} AND {counted} AND density IS NOT NULL"
+        batches = [_rezoned(batch, cameras) for batch in table.scan(SCHEMA.names, predicate)]
+        table.commit(pa.Table.from_batches(batches, SCHEMA), predicate)
+        redrawn += sum(map(len, batches))
+    if not redrawn:
+        raise UsageError(f"no frame of these cameras in {folder} was counted with --keep-density")
+    keep_cameras_copy(folder, cameras_file)
+    return redrawn, lacking
+
+
+def _rezoned(batch: pa.RecordBatch, cameras: Cameras) -> pa.RecordBatch:
+    zones = []
+    for row in batch.select(["source", "camera", "count", "density"]).to_pylist():
+        view = cameras.named[row["camera"]].view
+        zones.append(count_zones(_density(row, cameras), COARSE, view.zones, view.counted))
+    field = SCHEMA.field("zones")
+    return batch.set_column(SCHEMA.get_field_index("zones"), field, pa.array(zones, field.type))
+
+
+def _density(row: Row, cameras: Cameras) -> Floats:
+    try:
+        return unpack_coarse(row["density"], row["count"], cameras.named[row["camera"]].view.counted)
+    except UsageError as error:
+        raise UsageError(f"{row['source']}: {error}; choose a later period with --since") from None

@@ -1,0 +1,25 @@
+"""A temporary DuckDB database, for joins and sorts that may not fit in memory."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "memory_limit": "400MB",
+    "threads": 2,
+    "preserve_insertion_order": False,
+    "autoinstall_known_extensions": False,
+}
+
+
+@contextmanager
+def scratch_database() -> Iterator[duckdb.DuckDBPyConnection]:
+    """Open a database for the block, with bounded memory and times in UTC."""
+    with (
+        tempfile.TemporaryDirectory(prefix="cpnet-") as folder,
+        duckdb.connect(config=SETTINGS | {"temp_directory": folder}) as database,
+    ):
+        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        yield database

@@ -1,0 +1,188 @@
+"""The results: a Delta Lake table that is also the ledger of what has been counted."""
+
+import json
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+
+from cpnet.errors import CpnetError, UsageError, describe
+from cpnet.files import Location, read_bytes
+from cpnet.media.times import day_in_path
+from pipelines import storage
+
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 1
+TABLE_NAME = "counts.delta"
+LOGS_FOLDER = "count-logs"
+COMPACTED_BYTES = 64 * 2**20
+Row = dict[str, Any]
+
+ZONE = pa.struct({"name": pa.string(), "count": pa.float64(), "per_m2": pa.float64()})
+RESULT_COLUMNS = {
+    "source": pa.string(),
+    "offset_s": pa.float64(),
+    "camera": pa.string(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "status": pa.string(),
+    "error": pa.string(),
+    "count": pa.float64(),
+    "zones": pa.list_(ZONE),
+    "flags": pa.list_(pa.string()),
+    "width": pa.int32(),
+    "height": pa.int32(),
+    "model": pa.string(),
+    "frame_hash": pa.string(),
+}
+OPTIONAL_COLUMNS = {"points": pa.list_(pa.list_(pa.float32())), "density": pa.binary()}
+LEDGER_COLUMNS = {
+    "file": pa.string(),
+    "version": pa.string(),
+    "unit": pa.int32(),
+    "units": pa.int32(),
+    "settings": pa.string(),
+    "retry": pa.bool_(),
+    "gave_way": pa.bool_(),
+    "recording": pa.string(),
+    "feed": pa.string(),
+    "path_day": pa.string(),
+}
+SCHEMA = pa.schema(RESULT_COLUMNS | OPTIONAL_COLUMNS | LEDGER_COLUMNS)
+
+
+class RivalRunError(CpnetError):
+    """Another run has committed since this one opened the table."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(f"another run is writing to {url}, so this one stops; nothing was counted twice")
+
+
+def path_day(file: str) -> str:
+    """A file's partition. It depends on the URL alone, so no change of settings can hide a file's earlier rows."""
+    return str(day_in_path(file) or "undated")
+
+
+def sql_literal(value: str | datetime) -> str:
+    """Quote a text or a time for SQL."""
+    return "'" + (value if isinstance(value, str) else value.isoformat()).replace("'", "''") + "'"
+
+
+def sql_in(column: str, values: Collection[str]) -> str:
+    """Write the SQL condition that a column has one of these values."""
+    return f"{column} IN ({', '.join(map(sql_literal, sorted(values)))})"
+
+
+class CountsTable:
+    """A view of the table as it was when opened, plus this object's own commits."""
+
+    def __init__(self, url: str, delta: DeltaTable) -> None:
+        self.url = url
+        self._delta = delta
+        try:
+            version = json.loads(delta.metadata().description or "")["cpnet_format"]
+        except ValueError, KeyError, TypeError:
+            raise UsageError(f"{url} is a Delta table, but not one of cpnet's") from None
+        if version > FORMAT_VERSION:
+            raise UsageError(f"{url} was written by a newer cpnet (format {version}); upgrade cpnet")
+
+    @classmethod
+    def open(cls, folder: Location) -> CountsTable | None:
+        """Open the table in `folder`; None if there is none."""
+        url = _table_url(folder)
+        if not storage.filesystem(url).exists(f"{url}/_delta_log"):
+            return None
+        try:
+            return cls(url, DeltaTable(url, storage_options=storage.delta_options(url)))
+        except TableNotFoundError:  # Its creation was interrupted.
+            return None
+
+    @classmethod
+    def open_existing(cls, folder: Location) -> CountsTable:
+        """Open the table in `folder`, or raise UsageError."""
+        if not (table := cls.open(folder)):
+            raise UsageError(f"{folder} holds no results; `cpnet count SOURCE --out {folder}` writes them")
+        return table
+
+    @classmethod
+    def create(cls, folder: Location) -> CountsTable:
+        """Create the table. That is a commit, so a place that cannot hold it is found before any counting."""
+        url = _table_url(folder)
+        about = json.dumps({"cpnet_format": FORMAT_VERSION})
+        try:
+            if storage.is_local(url):
+                storage.filesystem(url).makedirs(url, exist_ok=True)
+            options = storage.delta_options(url)
+            delta = DeltaTable.create(url, SCHEMA, "error", "path_day", description=about, storage_options=options)
+        except (OSError, DeltaError) as error:
+            if cls.open(folder):
+                raise RivalRunError(url) from error
+            advice = "it must be a writable folder on a disk with hard links, or on S3 with conditional writes"
+            raise UsageError(f"cannot keep results in {folder}: {advice} ({describe(error)})") from error
+        return cls(url, delta)
+
+    def scan(self, columns: Sequence[str], predicate: str | None = None) -> pa.RecordBatchReader:
+        """Stream these columns of the rows that match the SQL `predicate`."""
+        schema = pa.schema([SCHEMA.field(column) for column in columns])
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                for batch in pa.RecordBatchReader.from_stream(self._delta.scan(list(columns), predicate)):
+                    yield batch.cast(schema)
+            except (OSError, DeltaError, pa.ArrowException) as error:
+                raise CpnetError(f"cannot read {self.url}; the same command resumes: {describe(error)}") from error
+
+        return pa.RecordBatchReader.from_batches(schema, batches())
+
+    def rows(self, predicate: str, columns: Sequence[str] = SCHEMA.names) -> Iterator[Row]:
+        """Yield the rows that match the SQL `predicate`, as dictionaries."""
+        for batch in self.scan(columns, predicate):
+            yield from batch.to_pylist()
+
+    def commit(self, rows: pa.Table, replacing: str | None) -> None:
+        """Atomically delete the rows that match `replacing`, and add `rows`, which must all match it."""
+        expected = self._delta.version() + 1
+        # With retries, Delta would append on top of a rival's commit, and so count its frames twice.
+        once = CommitProperties(max_commit_retries=0)
+        try:
+            if replacing:
+                write_deltalake(self._delta, rows, mode="overwrite", predicate=replacing, commit_properties=once)
+            else:
+                write_deltalake(self._delta, rows, mode="append", commit_properties=once)
+        except (OSError, DeltaError) as error:
+            if isinstance(error, CommitFailedError) and "Failed to commit transaction" in str(error):
+                raise RivalRunError(self.url) from error
+            raise CpnetError(f"cannot write to {self.url}; the same command resumes: {describe(error)}") from error
+        if self._delta.version() != expected:
+            raise RivalRunError(self.url)
+        log.debug("Committed %d rows as version %d of %s", len(rows), expected, self.url)
+
+    def compact(self) -> None:
+        """Merge small files, and delete those that were superseded over a week ago. The rows stay the same."""
+        with suppress(CommitFailedError):
+            self._delta.optimize.compact(target_size=COMPACTED_BYTES)
+            self._delta.vacuum(dry_run=False)
+            self._delta.create_checkpoint()
+
+
+def results_folder(folder: Location) -> str:
+    """Return the results folder's URL, whether the user named it or the table in it."""
+    return storage.canonical(folder).removesuffix(f"/{TABLE_NAME}")
+
+
+def cameras_copy(folder: Location) -> str:
+    """Where the last count's cameras file is kept, so that a report needs only the results."""
+    return f"{results_folder(folder)}/last-used-cameras.yaml"
+
+
+def keep_cameras_copy(folder: Location, cameras_file: Location) -> None:
+    """Copy the cameras file beside the results."""
+    storage.write(cameras_copy(folder), read_bytes(storage.canonical(cameras_file)))
+
+
+def _table_url(folder: Location) -> str:
+    return f"{results_folder(folder)}/{TABLE_NAME}"

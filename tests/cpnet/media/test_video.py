@@ -1,0 +1,228 @@
+import io
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+from functools import partial
+
+import av
+import numpy as np
+import pytest
+
+from cpnet.errors import UnreadableError
+from cpnet.media.quality import frame_flags, frame_hash
+from cpnet.media.video import SECOND
+from cpnet.media.video.frames import sample
+from cpnet.media.video.probe import probe
+from tests.support.data import real_data
+from tests.support.footage import frame_number, numbered_frame, write_dav, write_video
+
+WRITERS = {
+    "a.mp4": write_video,
+    "a.mov": write_video,
+    "a.mkv": write_video,
+    "late.mkv": partial(write_video, start_s=100),
+    "fragmented.mp4": partial(write_video, container_options={"movflags": "frag_keyframe+empty_moov"}),
+    "hevc.mp4": partial(write_video, codec="libx265"),
+    "a.avi": write_video,
+    "mpeg4.avi": partial(write_video, codec="mpeg4"),
+    "a.ts": partial(write_video, start_s=100),
+    "wrapping.ts": partial(write_video, start_s=95400),
+    "hevc.ts": partial(write_video, codec="libx265"),
+    "a.mpg": partial(write_video, codec="mpeg2video"),
+    "h264.mpg": partial(write_video, options={"bf": "0"}),
+    "a.h264": write_video,
+    "a.hevc": partial(write_video, codec="libx265"),
+    "a.dav": write_dav,
+}
+
+
+def probed(path):
+    with open(path, "rb") as file:
+        return probe(file)
+
+
+def samples(path, seconds):
+    times = [round(second * SECOND) for second in seconds]
+    with open(path, "rb") as file:
+        return list(sample(file, probe(file).from_time(times[0]), times, 2048))
+
+
+def numbers(path, seconds):
+    return [frame_number(found.picture.pixels) for found in samples(path, seconds)]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_frame_on_screen_from_any_starting_point(tmp_path, name):
+    path = WRITERS[name](tmp_path / name, 70, 5)
+    video = probed(path)
+    assert video.duration == pytest.approx(70 * SECOND, abs=1000)
+    assert (video.damage, video.rate_is_assumed) == (None, False)
+    for seconds in (np.arange(0, 70, 0.2), [0, 10, 20, 30, 69.9], [45.1, 47.8, 48, 66], [2.9, 65.8]):
+        assert numbers(path, seconds) == [int(second * 5 + 1e-6) for second in seconds]
+        assert not any(found.flags for found in samples(path, seconds))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_variable_rate_is_sampled_by_time_and_a_pause_yields_nothing(tmp_path, name):
+    times = [0, 0.1, 0.2, 3, 3.05, 4.5, *np.arange(5, 25, 0.2), *np.arange(100, 110, 0.2)]
+    path = write_video(tmp_path / name, times=times)
+    found = samples(path, [0, 1, 3, 4, 5, 50, 70, 100, 105])
+    expected = {0: 0, 1: 2, 3: 3, 4: 4, 5: 6, 100: 106, 105: 131}
+    assert {s.time // SECOND: frame_number(s.picture.pixels) for s in found} == expected
+
+
+def test_shuffled_timestamps_are_put_back_in_order(tmp_path):
+    raw = write_video(tmp_path / "a.h264", 20)
+    with av.open(raw) as source, av.open(str(tmp_path / "a.mkv"), "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        for number, packet in enumerate(packet for packet in source.demux() if packet.size):
+            packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 5), number, number
+            packet.duration = 1
+            copy.mux(packet)
+    assert numbers(tmp_path / "a.mkv", np.arange(0, 20, 0.2)) == list(range(100))
+
+
+def test_joined_recordings_whose_clock_restarts_play_on(tmp_path):
+    parts = [
+        write_video(io.BytesIO(), 30, format="mpegts", draw=lambda n, first=first: numbered_frame(first + n))
+        for first in (0, 150)
+    ]
+    (tmp_path / "a.ts").write_bytes(b"".join(part.getvalue() for part in parts))
+    assert probed(tmp_path / "a.ts").duration == 60 * SECOND
+    assert numbers(tmp_path / "a.ts", [10, 29, 31, 59]) == [50, 145, 155, 295]
+    assert numbers(tmp_path / "a.ts", [55]) == [275]
+
+
+@pytest.mark.parametrize("hours", [1, -1])
+def test_a_dahua_recording_runs_on_through_a_clock_change(tmp_path, hours):
+    start = datetime(2025, 3, 30, 1, 59, 50)
+    path = write_dav(tmp_path / "a.dav", 20, clock=lambda s: start + timedelta(seconds=s, hours=hours * (s >= 10)))
+    assert (probed(path).duration, probed(path).started) == (20 * SECOND, start)
+    assert numbers(path, [5, 15]) == [25, 75]
+
+
+@pytest.mark.parametrize("stated_frames", [10, 100_000])
+def test_a_wrong_frame_total_in_the_header_is_ignored(tmp_path, stated_frames):
+    write_video(tmp_path / "a.avi", 40)
+    content = bytearray((tmp_path / "a.avi").read_bytes())
+    for place in (content.index(b"avih") + 24, content.index(b"strh") + 40):
+        content[place : place + 4] = stated_frames.to_bytes(4, "little")
+    (tmp_path / "a.avi").write_bytes(content)
+    assert (probed(tmp_path / "a.avi").duration, probed(tmp_path / "a.avi").damage) == (40 * SECOND, None)
+    assert numbers(tmp_path / "a.avi", [0, 39]) == [0, 195]
+
+
+@pytest.mark.parametrize("degrees", [90, 180, -90])
+def test_rotation_is_applied(tmp_path, degrees):
+    def lying_down(number):
+        return np.ascontiguousarray(np.rot90(numbered_frame(number), -degrees // 90))
+
+    path = write_video(tmp_path / "a.mp4", draw=lying_down, prepare=lambda stream: stream.set_display_rotation(degrees))
+    (found,) = samples(path, [7])
+    assert (found.picture.width, found.picture.height, frame_number(found.picture.pixels)) == (96, 64, 35)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.h264"])
+def test_wide_pixels_are_made_square(tmp_path, name):
+    path = write_video(tmp_path / name, prepare=lambda s: setattr(s.codec_context, "sample_aspect_ratio", Fraction(2)))
+    (found,) = samples(path, [1])
+    assert (found.picture.width, found.picture.pixels.shape) == (192, (64, 192, 3))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.avi", "a.dav"])
+def test_a_truncated_video_gives_what_it_has_and_says_so(tmp_path, name):
+    faststart = {"container_options": {"movflags": "faststart"}} if name == "a.mp4" else {}
+    WRITERS[name](tmp_path / name, 120, **faststart)
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(content[: len(content) // 2 + 7])
+    video = probed(tmp_path / name)
+    assert "cut short" in video.damage
+    assert 25 * SECOND < video.duration < 70 * SECOND
+    assert numbers(tmp_path / name, [0, 10, 24]) == [0, 50, 120]
+
+
+def test_frames_decoded_from_damaged_data_are_marked(tmp_path):
+    rng = np.random.default_rng(0)
+    write_video(tmp_path / "a.ts", 30, draw=lambda _: rng.integers(0, 255, (64, 96, 3), np.uint8))
+    content = (tmp_path / "a.ts").read_bytes()
+    middle = len(content) // 188 * 16 // 30 * 188
+    (tmp_path / "a.ts").write_bytes(content[:middle] + content[middle + 188 * 5 :])
+    assert [found.flags for found in samples(tmp_path / "a.ts", [5, 17.5, 28])] == [(), ("damaged",), ()]
+
+
+def test_the_start_time_comes_from_the_container(tmp_path):
+    path = write_video(tmp_path / "a.mp4", created="2025-01-10T08:00:05Z")
+    assert probed(path).started == datetime(2025, 1, 10, 8, 0, 5, tzinfo=UTC)
+    assert probed(write_video(tmp_path / "b.mp4")).started is None
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_metadata_that_is_not_utf8_does_no_harm(tmp_path, name):
+    def name_the_camera(stream):
+        stream.container.metadata["title"] = stream.metadata["handler_name"] = "camera name"
+
+    write_video(path := tmp_path / name, created="2025-01-10T08:00:05Z", prepare=name_the_camera)
+    assert b"camera name" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"camera name", "Tür 大门 1".encode("gbk")))
+    video = probed(path)
+    assert (video.started, video.duration) == (datetime(2025, 1, 10, 8, 0, 5, tzinfo=UTC), 12 * SECOND)
+
+
+def test_a_raw_stream_without_a_frame_rate_says_that_one_was_assumed(tmp_path):
+    untimed = {"x265-params": "log-level=none:pools=none:vui-timing-info=0"}
+    assert probed(write_video(tmp_path / "a.hevc", codec="libx265", options=untimed)).rate_is_assumed
+
+
+def test_unreadable_videos_name_a_remedy(tmp_path):
+    write_video(tmp_path / "good.avi")
+    write_video(tmp_path / "good.mp4")
+    cases = {
+        "empty": b"",
+        "text": b"hello\n" * 100,
+        "playlist": f"ffconcat version 1.0\nfile {tmp_path / 'good.mp4'}\n".encode(),
+        "no index": (tmp_path / "good.mp4").read_bytes()[:1500],
+        "unknown codec": (tmp_path / "good.avi").read_bytes().replace(b"H264", b"QQQQ"),
+    }
+    for content in cases.values():
+        with pytest.raises(UnreadableError, match="export it again"):
+            probe(io.BytesIO(content))
+
+
+@pytest.mark.parametrize("name", ["one-by-one-person-detection.mp4", "vtest_480x360.avi"])
+def test_real_clips_match_a_plain_decode_and_are_neither_frozen_nor_blank(name):
+    path = real_data("video", name)
+    with av.open(str(path)) as container:
+        plain = [f.to_ndarray(format="rgb24") for n, f in enumerate(container.decode(video=0)) if n % 100 == 0]
+    found = [s.picture.pixels for s in samples(path, range(0, 10 * len(plain), 10))]
+    assert len({frame_hash(pixels) for pixels in found}) == len(plain)
+    for pixels, expected in zip(found, plain, strict=True):
+        assert np.abs(pixels.astype(int) - expected).mean() < 0.5
+        assert frame_flags(pixels) == ()
+
+
+def test_a_reserved_colour_space_is_read_as_unspecified(tmp_path):
+    path = write_video(tmp_path / "a.mp4", prepare=lambda stream: setattr(stream.codec_context, "colorspace", 3))
+    assert numbers(path, [3]) == [15]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.mpg", "a.dav"])
+@pytest.mark.parametrize("until", [0.45, 0.6])
+@pytest.mark.parametrize("every", [1, 20])
+def test_a_hole_in_the_file_fails_its_slots_and_shifts_no_other(tmp_path, name, until, every):
+    def busy_frame(number):
+        pixels = numbered_frame(number)
+        pixels[32:] = np.random.default_rng(number).integers(0, 255, pixels[32:].shape)
+        return pixels
+
+    # MPEG-PS stamps one frame per 2 KB packet, so it needs frames as large as real ones.
+    large = {"draw": busy_frame, "options": {"qmax": "2", "qmin": "1"}} if name == "a.mpg" else {}
+    WRITERS[name](tmp_path / name, 200, **large)
+    content = bytearray((tmp_path / name).read_bytes())
+    start, end = int(len(content) * 0.3), int(len(content) * until)
+    content[start:end] = bytes(end - start)
+    (tmp_path / name).write_bytes(content)
+    found = samples(tmp_path / name, range(0, 200, every))
+    assert [s.time // SECOND for s in found] == list(range(0, 200, every))
+    assert any(s.picture is None for s in found)
+    trusted = [s for s in found if s.picture and not s.flags]
+    assert len(trusted) > 0.4 * len(found)
+    assert all(abs(frame_number(s.picture.pixels) - 5 * s.time / SECOND) <= 10 for s in trusted)

@@ -1,0 +1,105 @@
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import count, islice
+
+import pytest
+import torch
+
+from cpnet.errors import CpnetError, UsageError
+from cpnet.network.architecture import ABLATIONS
+from cpnet.training.crops import Crops
+from cpnet.training.loop import Trainer, fresh_network
+from cpnet.training.recipes import PAPER, TINY, find_recipe
+
+SHORT = replace(TINY, epochs=4, validate_every=1, vary_footage=True, distant_share=0.1, optimiser="muon")
+
+
+def trainer_for(recipe, splits, network=None, **options):
+    return Trainer(network or fresh_network(recipe), recipe, *splits, device=torch.device("cpu"), **options)
+
+
+def test_a_resumed_run_ends_with_the_same_weights(toy_splits, tmp_path):
+    whole = trainer_for(SHORT, toy_splits)
+    errors = [step.validation["mae"] for step in whole.run() if step.validation]
+    assert whole.state.best_mae == min(errors)
+    first = trainer_for(SHORT, toy_splits)
+    assert len(list(islice(first.run(), 7))) == 7
+    first.state.save(tmp_path)
+    second = trainer_for(SHORT, toy_splits, resume_from=tmp_path)
+    assert [step.number for step in second.run()] == list(range(8, 19))
+    torch.testing.assert_close(second.state.network.state_dict(), whole.state.network.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(second.state.best_weights, whole.state.best_weights, rtol=0, atol=0)
+
+
+def test_a_time_budget_ends_the_schedule_early_and_validates(toy_splits, monkeypatch):
+    monkeypatch.setattr("cpnet.training.loop.time", type("Clock", (), {"monotonic": count(0, 6).__next__}))
+    steps = list(trainer_for(replace(TINY, epochs=1000), toy_splits, minutes=1).run())
+    assert len(steps) == 10
+    assert steps[-1].validation
+    assert steps[-1].learning_rate < TINY.learning_rate / 20
+
+
+def test_the_papers_recipe_learns_and_decays_by_the_epoch(toy_splits):
+    small = {name: getattr(TINY, name) for name in ("architecture", "imagenet_front", "crop_hw", "kernel")}
+    steps = list(trainer_for(replace(PAPER, **small, epochs=20, learning_rate=2e-3), toy_splits).run())
+    assert [step.learning_rate for step in steps[8:10]] == [2e-3, 2e-3 * 0.995]
+    assert sum(step.loss for step in steps[-9:]) < sum(step.loss for step in steps[:9]) / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_each_ablation_learns(toy_splits, name):
+    recipe = find_recipe(name, ["shanghaitech-a"])
+    assert replace(recipe, architecture=PAPER.architecture) == PAPER
+    thin = replace(recipe.architecture, front_width_divisor=8, regression_widths=(16, 16))
+    small = {"imagenet_front": False, "crop_hw": (64, 64), "kernel": TINY.kernel, "architecture": thin}
+    recipe = replace(recipe, **small, epochs=10, validate_every=10, learning_rate=3e-4)
+    losses = [step.loss for step in trainer_for(recipe, toy_splits).run()]
+    assert sum(losses[-18:]) < 0.75 * sum(losses[:18])
+
+
+def test_muon_moves_the_kernels_that_the_network_uses(toy_splits):
+    trainer = trainer_for(replace(SHORT, epochs=1), toy_splits)
+    before = {kernel: kernel.detach().clone() for kernel in trainer.state.optimisers.matrices}
+    list(trainer.run())
+    assert len(before) > 10
+    assert not any(torch.equal(kernel, old) for kernel, old in before.items())
+
+
+def test_the_second_views_of_workers_shares_add_up_to_the_whole_batch(toy_splits):
+    recipe = replace(TINY, consistency=True, normalisation_steps=0, mixed_precision=False, batch_size=5)
+    samples = Crops(toy_splits[0], recipe)
+
+    def first_loss(**options):
+        return next(trainer_for(recipe, toy_splits, **options).run()).loss
+
+    shares = [first_loss(feed=lambda _, own=own: [samples.batch(own)]) for own in ([0, 2, 4], [1, 3])]
+    assert sum(shares) == pytest.approx(first_loss(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("bias", "word"), [(-200.0, "collapsed"), (float("nan"), "diverged")])
+def test_a_dead_network_stops_the_run(toy_splits, bias, word):
+    network = fresh_network(SHORT)
+    torch.nn.init.constant_(network.output.bias, bias)
+    with pytest.raises(CpnetError, match=word):
+        list(trainer_for(SHORT, toy_splits, network).run())
+
+
+def test_one_image_is_too_few(toy_splits):
+    with pytest.raises(UsageError, match="at least two"):
+        trainer_for(TINY, (toy_splits[0][:1], []))
+
+
+def test_the_loop_and_the_counter_need_no_orchestration():
+    script = "import sys, cpnet.training.loop, cpnet.counter, cpnet.training.setup; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"ray", "mlflow", "pipelines", "av", "openvino"} & set(loaded)
+
+
+def test_of_a_frozen_front_end_only_the_last_convolution_moves(toy_splits):
+    trainer = trainer_for(replace(SHORT, epochs=1, train_front=False), toy_splits)
+    front = trainer.state.network.front
+    before = {name: tensor.clone() for name, tensor in front.state_dict().items()}
+    list(trainer.run())
+    assert {name for name, now in front.state_dict().items() if not now.equal(before[name])} == {"14.weight", "14.bias"}

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+from skimage.metrics import structural_similarity
+
+from cpnet.training.losses import LOSSES, consistency_loss, euclidean_ssim
+
+TARGET, PREDICTED = np.random.default_rng(0).random((2, 37, 50), np.float32) / 100
+PREDICTED = (TARGET + PREDICTED) / 2
+WANG = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+
+
+def test_the_papers_loss():
+    similarity = structural_similarity(100 * TARGET, 100 * PREDICTED, data_range=1, **WANG)
+    expected = np.mean((100 * TARGET - 100 * PREDICTED) ** 2) + 0.001 * (1 - similarity)
+    assert euclidean_ssim(torch.tensor(PREDICTED)[None], torch.tensor(TARGET)[None]).item() == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("loss", LOSSES.values())
+def test_a_loss_is_least_at_the_truth_and_lifts_an_empty_map(loss):
+    target = torch.tensor(TARGET)[None]
+    assert loss(target, target).item() == pytest.approx(0, abs=1e-5)
+    assert min(loss(target * factor, target) for factor in (0.9, 1.1)) > 1e-4
+    nothing = torch.zeros_like(target, requires_grad=True)
+    loss(nothing, target).backward()
+    assert nothing.grad.isfinite().all()
+    assert nothing.grad.sum() < 0
+
+
+def test_second_views_are_drawn_together_without_shrinking_their_count():
+    crop = torch.tensor(TARGET)[None] * torch.linspace(1, 20, 50)
+    assert consistency_loss(torch.cat([crop, crop.flip(-1)])).item() == pytest.approx(0, abs=1e-8)
+    assert consistency_loss(torch.cat([crop, crop])) > 0.1
+    gains = torch.tensor([1.0, 0.8], requires_grad=True)
+    consistency_loss(torch.cat([crop, crop.flip(-1)]) * gains[:, None, None]).backward()
+    lowering, raising = (gains.grad * gains).tolist()
+    assert lowering > 0
+    assert raising == pytest.approx(-lowering, rel=0.01)

@@ -1,0 +1,75 @@
+import uuid
+
+import pytest
+import scipy.stats
+
+from cpnet.weights import encode_weights, read_weights
+from pipelines.datasets.preparation import load_labelled
+from pipelines.models import registry, tracking
+
+
+@pytest.fixture
+def versions(toy_model):
+    """Registers the toy model with its counts pushed up by each of the given amounts."""
+    name, toy = f"m{uuid.uuid4().hex[:6]}", read_weights(toy_model)
+
+    def register(*pushes, seen=()):
+        for push in pushes:
+            tensors = toy.network().state_dict()
+            tensors["output.bias"] += push
+            content = encode_weights(tensors, toy.architecture, 2048, {"steps": 1, "seen_images": list(seen)})
+            registry.register(content, name, tracking.start_run("test"))
+        return name
+
+    return register
+
+
+def champion(name):
+    return str(tracking.client().get_registered_model(name).aliases.get("champion"))
+
+
+def test_only_a_clearly_better_model_is_promoted_and_that_can_be_undone(run, versions, toy_data):
+    name = versions(4, 0, 6, 4)
+    tracking.client().set_registered_model_alias(name, "champion", "1")
+
+    def promote(version):
+        outcome = run("promote", f"models:/{name}/{version}", "--data", toy_data, "--json")
+        return outcome.status, champion(name), outcome.rows[0]
+
+    assert promote(3)[:2] == (1, "1")
+    assert promote(4)[:2] == (1, "1")
+    status, current, verdict = promote(2)
+    assert (status, current) == (0, "2")
+    errors = [
+        {
+            w["name"]: abs(w["counted"] - w["labelled"])
+            for w in run("evaluate", toy_data, "--model", f"models:/{name}/{v}", "--json").rows[0]["worst"]
+        }
+        for v in (2, 1)
+    ]
+    interval = scipy.stats.ttest_rel(*([own[image] for image in errors[0]] for own in errors)).confidence_interval()
+    assert (verdict["difference_low"], verdict["difference_high"]) == pytest.approx(tuple(interval))
+    experiment = tracking.client().get_experiment_by_name("cpnet-promote").experiment_id
+    recorded = tracking.client().search_runs([experiment], f"params.champion = 'models:/{name}/1'")
+    assert sorted(comparison.data.params["promoted"] for comparison in recorded) == ["False", "False", "True"]
+    assert (run("promote", name, "--undo").status, champion(name)) == (0, "1")
+    assert "no promotion to undo" in run("promote", name, "--undo").err
+
+
+def test_without_a_champion_the_bundled_model_is_the_one_to_beat(run, versions, toy_data):
+    name = versions(0)
+    (verdict,) = run("promote", f"models:/{name}/1", "--data", toy_data, "--json").rows
+    assert verdict["champion"].startswith("cpnet-lite@")
+    assert (verdict["promoted"], champion(name)) == (True, "1")
+    run("promote", f"models:/{name}@champion", "--undo")
+    assert champion(name) == "None"
+
+
+def test_images_that_either_model_has_seen_are_refused(run, versions, toy_data):
+    versions(0)
+    name = versions(4, seen=[load_labelled([str(toy_data)]).examples[0].digest])
+    for current, candidate in ("12", "21"):
+        tracking.client().set_registered_model_alias(name, "champion", current)
+        outcome = run("promote", f"models:/{name}/{candidate}", "--data", toy_data)
+        assert (outcome.status, champion(name)) == (2, current)
+        assert f"models:/{name}/2 was trained or validated on 1 of the images" in outcome.err
