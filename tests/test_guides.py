@@ -11,7 +11,7 @@ from pipelines.datasets.synthetic import write_dataset
 from pipelines.footage.cameras_file import read_cameras
 from tests.support.data import REPOSITORY
 from tests.support.datasets import write_pair
-from tests.support.footage import crowd_frames, write_video
+from tests.support.footage import crowd_frames, write_photo, write_video
 
 DOCS = REPOSITORY / "docs"
 
@@ -69,6 +69,15 @@ def test_the_researchers_guide(run, tmp_path):
             tmp_path / f"UCF_CC_50/{number}.jpg", tmp_path / f"UCF_CC_50/{number}_ann.mat", "annPoints", 9 * number
         )
     follow(run, "researcher", ("--epochs", 1))
+
+
+def test_the_manuals_python_examples():
+    write_photo(Path("crowd.jpg"))
+    names = {"paths": ["crowd.jpg"] * 2}
+    for example in blocks("python.md", "python"):
+        exec(example, names)
+    assert (len(names["results"]), names["summary"].frames.counted, len(names["table"])) == (2, 6 * 8, 2 * 8)
+    assert Path(names["report"].url).exists()
 
 
 @pytest.mark.parametrize("page", ["cameras.md", "zones.md"])

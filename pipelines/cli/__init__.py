@@ -51,8 +51,13 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _root(version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False) -> None:
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False,
+    verbose: Verbose = False,
+) -> None:
     """Count crowds in photos and archived footage."""
+    context.default_map = {str(context.invoked_subcommand): {"verbose": True}} if verbose else None
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -18,6 +18,7 @@ from pipelines.cli.options import (
     Since,
     Until,
     finish,
+    text_option,
 )
 
 Sources = Annotated[
@@ -25,10 +26,6 @@ Sources = Annotated[
     typer.Argument(metavar="SOURCE...", description="Pictures, videos, archives, folders, globs or .txt lists."),
 ]
 NIGHTLY = "nightly"
-
-
-def _duration(text: str) -> Any:
-    return typer.Option(metavar="DURATION", description=text)
 
 
 def _flag(name: str, text: str) -> Any:
@@ -39,18 +36,18 @@ def count(
     context: typer.Context,
     sources: Sources,
     *,
-    out: Annotated[str | None, typer.Option(metavar="DIR", description="Add what is new to the results there.")] = None,
+    out: Annotated[str | None, text_option("DIR", "Add what is new to the results there.")] = None,
     model: Model = DEFAULT_MODEL,
-    every: Annotated[str | None, _duration("The interval between a video's samples.  [default: 10s]")] = None,
+    every: Annotated[
+        str | None, text_option("DURATION", "The interval between a video's samples.  [default: 10s]")
+    ] = None,
     cameras_file: CamerasFile = None,
     since: Since = None,
     until: Until = None,
-    settle: Annotated[str, _duration("Defer files that changed more recently than this.")] = "0s",
+    settle: Annotated[str, text_option("DURATION", "Defer files that changed more recently than this.")] = "0s",
     recount: Annotated[bool, _flag("--recount", "Redo what failed, or had another model or other settings.")] = False,
     dry_run: Annotated[bool, _flag("--dry-run", "Show the work ahead, and count nothing.")] = False,
-    heatmaps: Annotated[
-        str | None, typer.Option(metavar="DIR", description="Write each frame with its overlay.")
-    ] = None,
+    heatmaps: Annotated[str | None, text_option("DIR", "Write each frame with its overlay.")] = None,
     points: Annotated[bool, _flag("--points", "Add head positions to each row.")] = False,
     keep_density: Annotated[bool, _flag("--keep-density", "Store a coarse map, for redrawing zones later.")] = False,
     keep_peaks: Annotated[bool, _flag("--keep-peaks", "Store each day's fullest frame, for the report.")] = False,
@@ -58,8 +55,8 @@ def count(
     as_json: Json = False,
     max_side: Annotated[int | None, MAX_SIDE] = None,
     engine: Annotated[Literal["auto", "local", "ray"], typer.Option(description="auto: Ray for large jobs.")] = "auto",
-    commit_every: Annotated[str, _duration("How often results are saved.")] = "30s",
-    decode_timeout: Annotated[str, _duration("A file fails after this long without progress.")] = "60s",
+    commit_every: Annotated[str, text_option("DURATION", "How often results are saved.")] = "30s",
+    decode_timeout: Annotated[str, text_option("DURATION", "A file fails after this long without progress.")] = "60s",
 ) -> None:
     """Count the people in pictures and videos. With --out, running it again counts only what is new."""
     from cpnet.media.times import parse_duration
@@ -91,10 +88,8 @@ def count(
 def zones(
     sources: Sources,
     cameras_file: RequiredCameras,
-    out: Annotated[str, typer.Option(metavar="DIR", description="It gets one picture for each camera.")],
-    camera: Annotated[
-        str | None, typer.Option(metavar="NAME", description="Only this one; a loose frame is its own.")
-    ] = None,
+    out: Annotated[str, text_option("DIR", "It gets one picture for each camera.")],
+    camera: Annotated[str | None, text_option("NAME", "Only this one; a loose frame is its own.")] = None,
     since: Since = None,
 ) -> None:
     """Draw each camera's zones over one of its frames."""
@@ -107,7 +102,7 @@ def zones(
 
 def sample(
     sources: Sources,
-    out: Annotated[str, typer.Option(metavar="DIR", description="A new folder for the frames and their labels.")],
+    out: Annotated[str, text_option("DIR", "A new folder for the frames and their labels.")],
     frames: Annotated[int, typer.Option("--frames", "-n", ge=1, le=1000, metavar="N", description="How many.")] = 40,
     model: Model = DEFAULT_MODEL,
     cameras_file: CamerasFile = None,

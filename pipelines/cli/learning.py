@@ -9,16 +9,7 @@ import typer
 
 from cpnet import DEFAULT_MODEL
 from cpnet.errors import UsageError
-from pipelines.cli.options import (
-    MAX_SIDE,
-    REFERENCES,
-    UNFINISHED,
-    CamerasFile,
-    Exact,
-    Json,
-    Model,
-    finish,
-)
+from pipelines.cli.options import MAX_SIDE, REFERENCES, UNFINISHED, CamerasFile, Exact, Json, Model, finish, text_option
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +27,12 @@ Epochs = Annotated[int | None, typer.Option(ge=1, metavar="N", description="Repl
 Workers = Annotated[
     int | None, typer.Option(ge=1, metavar="N", description="Default: sized to the cluster and the batch.")
 ]
-Register = Annotated[str, typer.Option(metavar="NAME", description="The model's name in the registry.")]
+Register = Annotated[str, text_option("NAME", "The model's name in the registry.")]
 Fresh = Annotated[bool, typer.Option("--fresh", description="Start over, where the same command would resume.")]
 Checkpoints = Annotated[
     str | None, typer.Option(envvar="CPNET_CHECKPOINTS", metavar="DIR", description="Default: under CPNET_HOME.")
 ]
-Split = Annotated[str, typer.Option(metavar="NAME", description="test, val or train.")]
+Split = Annotated[str, text_option("NAME", "test, val or train.")]
 
 FORMATS = "shanghaitech, ucf-qnrf, ucf-cc-50, worldexpo, cvat, label-studio, labelme, csv or no-people."
 QNRF_HELP = (
@@ -54,13 +45,13 @@ def prepare(
     source: Annotated[
         str, typer.Argument(metavar="SRC", description="A benchmark, or images with a labelling tool's export.")
     ],
-    out: Annotated[str, typer.Option(metavar="DIR", description="Where the Parquet files go.")],
+    out: Annotated[str, text_option("DIR", "Where the Parquet files go.")],
     layout: Annotated[
         str | None,
         typer.Option("--format", metavar="NAME", description=FORMATS),
     ] = None,
     max_side: Annotated[int, MAX_SIDE] = 2048,
-    label: Annotated[str | None, typer.Option(metavar="NAME", description="The label of heads, among several.")] = None,
+    label: Annotated[str | None, text_option("NAME", "The label of heads, among several.")] = None,
     cameras_file: CamerasFile = None,
 ) -> None:
     """Check a labelled data set and write it as Parquet."""
@@ -76,16 +67,12 @@ def train(
     *,
     recipe: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME", description="general, lite, paper, an ablation, tiny; with --init, fine-tune or steady."
-        ),
+        text_option("NAME", "general, lite, paper, an ablation, tiny; with --init, fine-tune or steady."),
     ] = None,
-    init: Annotated[
-        str | None, typer.Option(metavar="REF", description=f"The model to start from. {REFERENCES}")
-    ] = None,
+    init: Annotated[str | None, text_option("REF", f"The model to start from. {REFERENCES}")] = None,
     minutes: Minutes = None,
     register: Register = "cpnet",
-    out: Annotated[str | None, typer.Option(metavar="FILE", description="Also write the weights to this file.")] = None,
+    out: Annotated[str | None, text_option("FILE", "Also write the weights to this file.")] = None,
     epochs: Epochs = None,
     batch_size: Annotated[
         int | None, typer.Option(ge=1, metavar="N", description="Crops a step, over all workers.")
@@ -123,7 +110,7 @@ def train_qnrf(
     data: Annotated[
         str | None, typer.Option(envvar="CPNET_QNRF_DATA", metavar="DIR", description="UCF-QNRF, raw or prepared.")
     ] = None,
-    recipe: Annotated[str, typer.Option(metavar="NAME", description="paper, general, lite or tiny.")] = "paper",
+    recipe: Annotated[str, text_option("NAME", "paper, general, lite or tiny.")] = "paper",
     minutes: Minutes = None,
     epochs: Epochs = None,
     workers: Workers = None,
@@ -154,9 +141,7 @@ def evaluate(
     split: Split = "test",
     fold: Fold = None,
     cameras_file: CamerasFile = None,
-    worst: Annotated[
-        str | None, typer.Option(metavar="DIR", description="Write the ten worst images as pictures.")
-    ] = None,
+    worst: Annotated[str | None, text_option("DIR", "Write the ten worst images as pictures.")] = None,
     exact: Exact = False,
     as_json: Json = False,
 ) -> None:
@@ -187,9 +172,7 @@ def evaluate(
 
 def promote(
     reference: Annotated[str, typer.Argument(metavar="REF", description="models:/NAME/VERSION; with --undo, NAME.")],
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="DIR", description="Labelled images that neither model has seen.")
-    ] = None,
+    data: Annotated[list[str] | None, text_option("DIR", "Labelled images that neither model has seen.")] = None,
     fold: Fold = None,
     cameras_file: CamerasFile = None,
     undo: Annotated[bool, typer.Option("--undo", description="Take back the model's last promotion.")] = False,
@@ -220,7 +203,7 @@ def promote(
 
 def export(
     reference: Annotated[str, typer.Argument(metavar="REF", description=REFERENCES)],
-    out: Annotated[str, typer.Option(metavar="FILE", description="The .onnx file to write.")],
+    out: Annotated[str, text_option("FILE", "The .onnx file to write.")],
 ) -> None:
     """Write a model as float32 ONNX, for any batch and image size."""
     if not out.endswith(".onnx"):

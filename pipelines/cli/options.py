@@ -1,6 +1,6 @@
 """Options and exit statuses that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,11 @@ Until = Annotated[str | None, typer.Option(metavar="TIME", description="Only bef
 CAMERAS = typer.Option("--cameras", metavar="FILE", description="The cameras file (YAML).")
 CamerasFile = Annotated[str | None, CAMERAS]
 RequiredCameras = Annotated[str, CAMERAS]
+
+
+def text_option(metavar: str, description: str) -> Any:
+    """Declare an option that takes a value."""
+    return typer.Option(metavar=metavar, description=description)
 
 
 def finish(failures: int) -> None:

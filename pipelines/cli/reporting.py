@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from cpnet.errors import UsageError
-from pipelines.cli.options import CamerasFile, Json, RequiredCameras, Since, Until
+from pipelines.cli.options import CamerasFile, Json, RequiredCameras, Since, Until, text_option
 
 Results = Annotated[str, typer.Argument(metavar="DIR", description="The folder that `count --out` wrote to.")]
 Only = Annotated[
@@ -20,7 +20,7 @@ def results(
     only: Only = None,
     cameras_file: CamerasFile = None,
     as_json: Json = False,
-    to: Annotated[str | None, typer.Option(metavar="FILE", description="Write a .csv or .parquet file.")] = None,
+    to: Annotated[str | None, text_option("FILE", "Write a .csv or .parquet file.")] = None,
 ) -> None:
     """Print or export counted rows. Times are UTC, or in the display zone of --cameras."""
     from pipelines.cli.printing import row_printer
@@ -44,7 +44,7 @@ def results(
 
 def report(
     folder: Results,
-    html: Annotated[str | None, typer.Option(metavar="FILE", description="Default: DIR/report.html.")] = None,
+    html: Annotated[str | None, text_option("FILE", "Default: DIR/report.html.")] = None,
     since: Since = None,
     until: Until = None,
     only: Only = None,
@@ -53,12 +53,10 @@ def report(
     ] = None,
     alert_after: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", description="How long a breach or an outage must last.  [default: 1m]"),
+        text_option("DURATION", "How long a breach or an outage must last.  [default: 1m]"),
     ] = None,
-    csv: Annotated[str | None, typer.Option(metavar="FILE", description="Also write the aggregates as CSV.")] = None,
-    breaches: Annotated[
-        str | None, typer.Option(metavar="FILE", description="Also write the breaches as JSON.")
-    ] = None,
+    csv: Annotated[str | None, text_option("FILE", "Also write the aggregates as CSV.")] = None,
+    breaches: Annotated[str | None, text_option("FILE", "Also write the breaches as JSON.")] = None,
 ) -> None:
     """Write the report: one HTML file that opens offline."""
     from pipelines.report.build import build_report

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import duckdb
@@ -107,9 +107,8 @@ def plan(job: Job, table: CountsTable | None, summary: Summary) -> Iterator[Plan
         database.execute(FINISHED_QUERY, {"recount": job.output.recount})
         database.execute(PENDING_QUERY, {"recount": job.output.recount})
         totals = "SELECT count(*), count(*) FILTER (WHERE outdated), count(*) FILTER (WHERE failed) FROM finished"
-        summary.files.unchanged, summary.notices.outdated, summary.notices.failed_earlier = database.execute(
-            totals
-        ).fetchall()[0]
+        (finished,) = database.execute(totals).fetchall()
+        summary.files.unchanged, summary.notices.outdated, summary.notices.failed_earlier = finished
         ((files,),) = database.execute("SELECT count(*) FROM pending").fetchall()
         summary.files.total += summary.files.unchanged + files
         yield Plan(files, _pending(database))
@@ -117,8 +116,7 @@ def plan(job: Job, table: CountsTable | None, summary: Summary) -> Iterator[Plan
 
 def _load_listing(database: duckdb.DuckDBPyConnection, job: Job, summary: Summary) -> None:
     database.from_arrow(LISTING.empty_table()).create("listing")
-    rows = _footage(job, summary)
-    while batch := list(islice(rows, BATCH_FILES)):
+    for batch in batched(_footage(job, summary), BATCH_FILES, strict=False):
         database.from_arrow(pa.table(list(zip(*batch, strict=True)), schema=LISTING)).insert_into("listing")
     if len(job.footage.sources) > 1 or extension(job.footage.sources[0]) in LIST_EXTENSIONS:
         # Sources may overlap. The outermost root knows most about a file's camera.
@@ -129,12 +127,9 @@ def _load_listing(database: duckdb.DuckDBPyConnection, job: Job, summary: Summar
 
 def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
     # A run must not count what it writes, should that lie inside a source.
-    outputs = (
-        [f"{results_folder(job.output.folder)}/{name}/" for name in (TABLE_NAME, PEAKS_FOLDER, LOGS_FOLDER)]
-        if job.output.folder
-        else []
-    )
-    own_output = (*outputs, *([f"{job.output.heatmaps}/"] if job.output.heatmaps else []))
+    out, heatmaps = job.output.folder, job.output.heatmaps
+    outputs = [f"{results_folder(out)}/{name}/" for name in (TABLE_NAME, PEAKS_FOLDER, LOGS_FOLDER)] if out else []
+    own_output = (*outputs, *([f"{heatmaps}/"] if heatmaps else []))
 
     def prune(folder: str, root: str) -> bool:
         span = folder_span(job.footage.cameras, folder, root)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import islice
+from itertools import batched
 
 from cpnet import DEFAULT_MODEL
 from cpnet.errors import UsageError
@@ -76,9 +76,8 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
         try:
             for units in chunks(job, planned, summary):
                 frames = sum(unit.frames for unit in units)
-                if isinstance(engine, LocalEngine) and (
-                    limits.prefers_ray(frames) if choice == "auto" else choice == "ray"
-                ):
+                on_ray = limits.prefers_ray(frames) if choice == "auto" else choice == "ray"
+                if on_ray and isinstance(engine, LocalEngine):
                     stack.enter_context(ray_cluster())
                     engine = RayEngine(job, weights)
                 if isinstance(engine, RayEngine):
@@ -104,7 +103,7 @@ def chunks(job: Job, planned: Plan, summary: Summary) -> Iterator[list[Unit]]:
     """The units to do, a chunk at a time. Files that turn out to need none are tallied."""
     templated = any(camera.path for camera in job.footage.cameras.everyone)
     threads = min(MAX_SPLIT_THREADS, cores())
-    while pending := list(islice(planned.pending, CHUNK_FILES)):
+    for pending in batched(planned.pending, CHUNK_FILES, strict=False):
         units = []
         for result in map_anywhere(partial(split, job), pending, LOCAL_FILES, _a_file_per_root(pending), threads):
             units += result.units

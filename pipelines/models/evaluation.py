@@ -18,10 +18,7 @@ from cpnet.media.pictures import encoded
 from cpnet.runtime.hardware import keep_freed_memory
 from cpnet.weights import Weights
 from pipelines import storage
-from pipelines.cluster.executor import (
-    LocalLimits,
-    map_with_counter,
-)
+from pipelines.cluster.executor import LocalLimits, map_with_counter
 from pipelines.cluster.sharing import require_shared
 from pipelines.datasets.parquet import stored_files
 from pipelines.datasets.preparation import LabelledData, load_labelled

@@ -30,6 +30,7 @@ def test_each_step_is_shown_only_on_request(archive, run, toy_model, tmp_path):
     assert quiet.err == ""
     assert all(re.fullmatch(STAMPED, line) and line.isprintable() for line in loud.err.splitlines())
     assert all(step in loud.err for step in ("Planned: 8 files", "Counting 8 frames", "Committed 8 rows"))
+    assert "Planned: 1 files" in run("-v", "count", archive / "good.jpg", "--model", toy_model).err
 
 
 def test_a_nightly_count_keeps_a_log_that_names_every_failure(archive, toy_model, place):

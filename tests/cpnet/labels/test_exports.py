@@ -103,7 +103,7 @@ def test_a_zipped_export_that_was_replaced_or_cut_short_is_not_read_from_memory(
     for labels in (LABELS, {name: points[:1] for name, points in LABELS.items()}):
         with zipfile.ZipFile(folder / "export.zip", "w") as export:
             export.writestr("annotations.xml", cvat(labels))
-        assert [example.count for example in load_labelled([str(folder)]).examples] == list(map(len, labels.values()))
+        assert points_of(folder) == labels
     (folder / "export.zip").write_bytes((folder / "export.zip").read_bytes()[:-30])
     with pytest.raises(UsageError, match=r"export\.zip is damaged"):
         load_labelled([str(folder)])
