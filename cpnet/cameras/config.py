@@ -52,7 +52,7 @@ class Cameras:
     """How long something must last to need attention."""
 
     @property
-    def everyone(self) -> list[Camera]:
+    def all_settings(self) -> list[Camera]:
         """The default settings, and each named camera's."""
         return [self.default, *self.named.values()]
 

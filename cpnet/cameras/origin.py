@@ -101,7 +101,7 @@ def find_origin(cameras: Cameras, path: str, root: str, archive_end: int | None 
 
 def folder_span(cameras: Cameras, folder: str, root: str) -> tuple[datetime, datetime] | None:
     """Return the times that a dated folder's recordings can cover, on any camera's clock; None for other folders."""
-    everyone = cameras.everyone
+    everyone = cameras.all_settings
     days = {day for path in {camera.path for camera in everyone} if path and (day := path.folder_day(folder))}
     below = folder.removeprefix(root)
     if not days and re.search(r"/\d{4}([-/_.]?)\d\d\1\d\d\Z", below) and (day := day_in_path(below)):

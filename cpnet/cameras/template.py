@@ -38,7 +38,6 @@ class Template:
             raise UsageError(f"the template {text!r} has **; write one * for each folder, and none for those before")
         self._pattern = _compile(self.text)
         fields = set(self._pattern.groupindex)
-        self.has_camera = "camera" in fields
         self.has_time = "s" in fields or (_has_date(fields) and "H" in fields)
         if not self.has_time and fields & set("HMSf"):
             raise UsageError(f"the template {text!r} must give a whole date and the hour (%Y, %m, %d and %H), or %s")

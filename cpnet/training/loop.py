@@ -71,7 +71,7 @@ class Trainer:
         feed: Callable[[Iterator[list[int]]], Iterable[Batch]] | None = None,
         resume_from: Path | None = None,
     ) -> None:
-        """`feed` turns lists of sample numbers into batches, in place of a loader on this machine."""
+        """`feed` turns lists of crop numbers into batches, in place of a loader on this machine."""
         self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         check_training(recipe, training, validation, self.workers)
         self.recipe, self.training, self.validation = recipe, training, validation

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -62,21 +63,24 @@ def count(
     from cpnet.media.times import parse_duration
     from cpnet.runtime.hardware import keep_freed_memory
     from pipelines.cli.printing import row_printer
-    from pipelines.count import job, preview, run
+    from pipelines.count import job, preview, record, run
 
     nightly = context.obj == NIGHTLY
     kept = {"points": points, "keep_density": keep_density, "keep_peaks": keep_peaks}
     output = job.Output((out or "") if nightly else out, recount=recount, heatmaps=heatmaps, **kept)
-    footage = job.Footage.select(*sources, cameras=cameras_file, every=every, since=since, until=until, settle=settle)
-    commit_s, timeout_s = (parse_duration(text).total_seconds() for text in (commit_every, decode_timeout))
-    execution = job.Execution(engine=engine, commit_every_s=commit_s, decode_timeout_s=timeout_s, nightly=nightly)
-    chosen, zone = job.Model(model, exact=exact, max_side=max_side), footage.cameras.display_timezone
-    if dry_run:
-        ahead = preview.preview(job.Job(footage, output, execution), chosen)
-        print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(ahead.lines(zone)))
-        return
-    keep_freed_memory()
-    summary = run.count_archive(footage, output, chosen, execution, row_printer(as_json, zone))
+    with record.kept_log(out) if nightly and out and not dry_run else nullcontext():
+        footage = job.Footage.select(
+            *sources, cameras=cameras_file, every=every, since=since, until=until, settle=settle
+        )
+        commit_s, timeout_s = (parse_duration(text).total_seconds() for text in (commit_every, decode_timeout))
+        execution = job.Execution(engine=engine, commit_every_s=commit_s, decode_timeout_s=timeout_s, nightly=nightly)
+        chosen, zone = job.Model(model, exact=exact, max_side=max_side), footage.cameras.display_timezone
+        if dry_run:
+            ahead = preview.preview(job.Job(footage, output, execution), chosen)
+            print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(ahead.lines(zone)))
+            return
+        keep_freed_memory()
+        summary = run.count_archive(footage, output, chosen, execution, row_printer(as_json, zone))
     if out:
         lines = [*summary.lines(), f"Results: {out}"]
         print(json.dumps(summary.totals() | {"model": summary.model}) if as_json else "\n".join(lines), flush=True)

@@ -93,7 +93,7 @@ def ray_cluster() -> Iterator[Cluster]:
                 _join(address)
             else:
                 ray_has_started = stack.enter_context(reaping())
-                _embed(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cpnet-"))))
+                _embed(stack)
                 ray_has_started()
             quieten_ray_data()
             yield describe_cluster()
@@ -127,7 +127,7 @@ def loopback_interface() -> str:
     return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 
 
-def _embed(private_home: Path) -> None:
+def _embed(stack: ExitStack) -> None:
     """The head would also leave a token in its home. Its workers get the real one back."""
     from ray._private import ray_constants
 
@@ -136,7 +136,9 @@ def _embed(private_home: Path) -> None:
     interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback_interface())
     for_workers = {"HOME": str(Path.home())} | interfaces
     # Without these, Ray swaps a loopback address for the machine's routable one. It reads the variable only once.
+    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False
+    private_home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cpnet-")))
     with with_variables(without_cloud_probes(private_home) | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
         _init("local", include_dashboard=False, runtime_env={"env_vars": for_workers}, _node_ip_address="127.0.0.1")
 

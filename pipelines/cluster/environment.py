@@ -18,7 +18,8 @@ QUIET_DEFAULTS = {
 
 def quieten_libraries() -> None:
     """Switch off Ray's and MLflow's telemetry and chatter, unless the user has set those variables."""
-    os.environ.update(QUIET_DEFAULTS | dict(os.environ))
+    for name, value in QUIET_DEFAULTS.items():
+        os.environ.setdefault(name, value)
 
 
 def ray_address() -> str | None:

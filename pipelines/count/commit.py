@@ -163,7 +163,7 @@ def _replaces(unit: Unit, item: Item, recordings: set[str | None], earlier: Row)
 
 
 def _outranks(earlier: Row, unit: Unit, item: Item, result: ItemRows) -> bool:
-    """A good row never gives way to a storage failure, nor to a refusal of the very bytes that it came from."""
+    """A good row is replaced neither by a storage failure, nor by a rejection of the very bytes that it came from."""
     refused_again = isinstance(item, Rejected) and earlier["version"] == unit.pending.file.version
     return bool(earlier["status"] == "ok" and (result.transient_failure or refused_again))
 

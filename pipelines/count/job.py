@@ -83,7 +83,7 @@ class Execution:
     commit_every_s: float = 30.0
     decode_timeout_s: float = 60.0
     nightly: bool = False
-    """Unattended: the results must be visible to the whole cluster, and every run leaves a record and a log."""
+    """Unattended: the results must be visible to the whole cluster, and MLflow records even an idle run."""
 
     def __post_init__(self) -> None:
         if self.engine not in ("auto", "local", "ray"):
@@ -115,7 +115,7 @@ class Job:
         """Resolve the run's model and the cameras' own, once each. The weights come by their names."""
         if model.max_side is not None and model.max_side < 1:
             raise UsageError(f"max_side must be a positive number of pixels, not {model.max_side}")
-        resolve, references = cache(registry.resolve), {camera.model for camera in self.footage.cameras.everyone}
+        resolve, references = cache(registry.resolve), {camera.model for camera in self.footage.cameras.all_settings}
         found = {own: resolve(own or os.fspath(model.reference)) for own in references}
         found = {own: replace(w, max_side=model.max_side or w.max_side) for own, w in found.items()}
         models = {own: ResolvedModel(w.name, w.max_side, model.exact) for own, w in found.items()}
@@ -155,6 +155,6 @@ class Job:
                 [(zone.name, zone.region.wkt, zone.area_m2) for zone in camera.view.zones],
                 (self.model_of(camera).max_side, *kept),
             )
-            for camera in self.footage.cameras.everyone
+            for camera in self.footage.cameras.all_settings
             for still in (False, True)
         }

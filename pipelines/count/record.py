@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import cpnet
 from cpnet.errors import UsageError, describe
-from cpnet.files import read_bytes
+from cpnet.files import Location, read_bytes
 from pipelines import storage
 from pipelines.count.job import Job
 from pipelines.count.summary import Summary
@@ -61,14 +61,11 @@ def _record(job: Job, summary: Summary, started_s: float, status: str) -> None:
 
 
 @contextmanager
-def kept_log(job: Job) -> Iterator[None]:
-    """Keep a nightly count's whole log beside its results, however it ends."""
-    if not (job.execution.nightly and (folder := job.output.folder)):
-        yield
-        return
+def kept_log(folder: Location) -> Iterator[None]:
+    """Keep the block's whole log beside the results, however it ends, provided that `folder` has a table by then."""
     url = f"{results_folder(folder)}/{LOGS_FOLDER}/{datetime.now(UTC):%Y-%m-%dT%H.%M.%SZ}.log"
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file, logging_to(file, verbose=True):
-        log.debug("cpnet %s counts %s", cpnet.__version__, " ".join(job.footage.sources))
+        log.debug("cpnet %s", cpnet.__version__)
         try:
             yield
         except BaseException as error:

@@ -18,7 +18,7 @@ from pipelines.count.commit import Committer
 from pipelines.count.engines import LOCAL_FRAMES, LocalEngine, RayEngine
 from pipelines.count.job import Execution, Footage, Job, Model, Output
 from pipelines.count.plan import Pending, Plan, plan
-from pipelines.count.record import kept_log, recorded
+from pipelines.count.record import recorded
 from pipelines.count.split import split
 from pipelines.count.summary import NO_FOOTAGE, Summary
 from pipelines.count.tally import Tally
@@ -48,17 +48,17 @@ def count_archive(
     """
     footage = footage if isinstance(footage, Footage) else Footage.select(footage)
     output = output if isinstance(output, Output) else Output(output)
-    job = Job(footage, output, execution or Execution())
-    with kept_log(job):
-        job, weights = job.with_model(model if isinstance(model, Model) else Model(model))
-        for folder in (output.folder, output.heatmaps):
-            require_lasting(folder)
-        if job.execution.nightly:
-            require_shared(writes=[output.folder])
-        with recorded(job) as summary:
-            _count(job, weights, summary, on_row)
-            if output.folder and footage.cameras_file:
-                keep_cameras_copy(output.folder, footage.cameras_file)
+    model = model if isinstance(model, Model) else Model(model)
+    log.debug("Sources: %s", " ".join(footage.sources))
+    job, weights = Job(footage, output, execution or Execution()).with_model(model)
+    for folder in (output.folder, output.heatmaps):
+        require_lasting(folder)
+    if job.execution.nightly:
+        require_shared(writes=[output.folder])
+    with recorded(job) as summary:
+        _count(job, weights, summary, on_row)
+        if output.folder and footage.cameras_file:
+            keep_cameras_copy(output.folder, footage.cameras_file)
     return summary
 
 
@@ -101,7 +101,7 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
 
 def chunks(job: Job, planned: Plan, summary: Summary) -> Iterator[list[Unit]]:
     """The units to do, a chunk at a time. Files that turn out to need none are tallied."""
-    templated = any(camera.path for camera in job.footage.cameras.everyone)
+    templated = any(camera.path for camera in job.footage.cameras.all_settings)
     threads = min(MAX_SPLIT_THREADS, cores())
     for pending in batched(planned.pending, CHUNK_FILES, strict=False):
         units = []

@@ -1,7 +1,9 @@
 """What a folder of labelled data holds, before any image is opened."""
 
 import re
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -14,6 +16,7 @@ from pipelines.footage.archives import Archive, Member
 
 MAX_ZIPPED_BYTES = 2**30
 MAX_NAMED = 50
+_ZIP_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -79,22 +82,29 @@ def take_inventory(source: str, layout: str | None, label: str | None) -> Invent
 def read_file(url: str) -> bytes:
     """Read a file, or a member of a zipped export, named as `export.zip/annotations.xml`."""
     inside = re.fullmatch(r"(.+?\.zip)/.+", url, re.IGNORECASE)
-    if not inside or not storage.filesystem(url).isfile(inside[1]):
+    if not inside or (file := next(storage.walk(inside[1]))).url != inside[1]:  # A folder may be named like a zip.
         return read_bytes(url)
-    archive, members = _opened_zip(next(storage.walk(inside[1])))
+    archive, members = _opened_zip(file)
     if members[url].size > MAX_ZIPPED_BYTES:
         raise UnreadableError(f"{url} is over the limit of 1 GiB")
-    return archive.read(members[url])
+    with _ZIP_LOCK, _blaming(file):
+        return archive.read(members[url])
+
+
+@contextmanager
+def _blaming(export: storage.File) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableError as error:
+        raise UsageError(f"{export.url} is damaged: {error}") from None
 
 
 @lru_cache(maxsize=4)
 def _opened_zip(file: storage.File) -> tuple[Archive, dict[str, Member]]:
     """With its members by URL. It stays open, or each of its images would read its whole directory again."""
-    try:
+    with _blaming(file):
         archive = Archive(storage.open_file(file.url, file.size), file.size, is_zip=True)
-        members, _ = archive.members()
-    except UnreadableError as error:
-        raise UsageError(f"{file.url} is damaged: {error}") from None
+        members, _ = archive.members()  # A zip's list is whole, or it does not open.
     return archive, {f"{file.url}/{member.name}": member for member in members if not storage.is_hidden(member.name)}
 
 

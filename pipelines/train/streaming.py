@@ -27,7 +27,7 @@ class CropStream:
         self._steps_per_task = -(-TASK_CROPS // recipe.batch_size)
 
     def __call__(self, shares: Iterator[list[int]]) -> Iterator[Batch]:
-        """The batches with these sample numbers, in order."""
+        """The batches with these crop numbers, in order."""
         quieten_ray_data()
         limits = ExecutionResources.for_limits(object_store_memory=AHEAD_BYTES)
         DataContext.get_current().execution_options.resource_limits = limits

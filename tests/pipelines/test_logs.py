@@ -1,13 +1,14 @@
 import re
+import subprocess
+import sys
 
 import pytest
 
-import cpnet
-from pipelines import Execution, count_archive, storage
+from pipelines import count_archive, storage
+from tests.support.data import REPOSITORY
 from tests.support.footage import write_photo
 
 STAMPED = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[+-]\d{4} (DEBUG|INFO|WARNING) +\S.*"
-NIGHTLY = Execution(nightly=True)
 
 
 @pytest.fixture
@@ -16,6 +17,11 @@ def archive(tmp_path):
     for number in range(7):
         (tmp_path / f"in/{number}\n\x1b[2J.jpg").write_bytes(b"?")
     return tmp_path / "in"
+
+
+def nightly(*arguments):
+    command = [sys.executable, REPOSITORY / "jobs/count_nightly.py", *arguments, "--settle", "0s"]
+    return subprocess.run(command, capture_output=True).returncode
 
 
 def logs_in(folder):
@@ -34,17 +40,17 @@ def test_each_step_is_shown_only_on_request(archive, run, toy_model, tmp_path):
 
 
 def test_a_nightly_count_keeps_a_log_that_names_every_failure(archive, toy_model, place):
-    count_archive(archive, f"{place.url}/results", toy_model, NIGHTLY)
+    assert nightly(archive, "--out", f"{place.url}/results", "--model", toy_model) == 3
     (log,) = logs_in(f"{place.url}/results")
     assert all(re.fullmatch(STAMPED, line) for line in log.splitlines())
     assert all(f"Failed: {archive}/{number}\\n" in log for number in range(7))
     assert "8 files: 1 counted, 0 partial, 7 failed" in log
+    assert "Did not finish" not in log
 
 
 def test_a_night_that_fails_leaves_its_cause_and_no_log_is_taken_for_footage(archive, toy_model):
     count_archive(archive, out := archive / "results", toy_model)
-    with pytest.raises(cpnet.UsageError):
-        count_archive(archive, out, "models:/gone@champion", NIGHTLY)
+    assert nightly(archive, "--out", out, "--cameras", "gone.yaml") == 2
     (log,) = logs_in(out)
-    assert "Did not finish: models:/gone@champion is not in the registry" in log
+    assert "Did not finish: the cameras file gone.yaml does not exist" in log
     assert count_archive(archive, out, toy_model).files.total == 8

@@ -98,15 +98,17 @@ def test_a_zipped_cvat_export(folder, with_images):
     assert points_of(raw) == points_of(raw / "export.zip") == LABELS
 
 
-def test_a_zipped_export_that_was_replaced_or_cut_short_is_not_read_from_memory(folder):
+def test_a_zipped_export_that_was_replaced_or_damaged_is_not_read_from_memory(folder):
     folder = folder({})
     for labels in (LABELS, {name: points[:1] for name, points in LABELS.items()}):
         with zipfile.ZipFile(folder / "export.zip", "w") as export:
             export.writestr("annotations.xml", cvat(labels))
         assert points_of(folder) == labels
-    (folder / "export.zip").write_bytes((folder / "export.zip").read_bytes()[:-30])
-    with pytest.raises(UsageError, match=r"export\.zip is damaged"):
-        load_labelled([str(folder)])
+    whole = (folder / "export.zip").read_bytes()
+    for damaged in (whole[:-30], whole.replace(b"<image", b"<imago")):
+        (folder / "export.zip").write_bytes(damaged)
+        with pytest.raises(UsageError, match=r"export\.zip is damaged"):
+            load_labelled([str(folder)])
 
 
 def test_cvats_video_form(tmp_path):
