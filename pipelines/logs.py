@@ -16,11 +16,11 @@ class _Lines(logging.Handler):
     def __init__(self, verbose: bool, file: IO[str] | None) -> None:
         super().__init__(logging.DEBUG if verbose else logging.INFO)
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s" * verbose, "%Y-%m-%dT%H:%M:%S%z"))
-        self._file = file
+        self.file = file
 
     def emit(self, record: logging.LogRecord) -> None:
         # A progress bar replaces sys.stderr while it is shown.
-        print(escaped(self.format(record)), file=self._file or sys.stderr, flush=True)
+        print(escaped(self.format(record)), file=self.file or sys.stderr, flush=True)
 
 
 @contextmanager
@@ -29,6 +29,8 @@ def logging_to(file: IO[str] | None = None, *, verbose: bool) -> Iterator[None]:
     handler = _Lines(verbose, file)
     with ExitStack() as stack:
         for logger in map(logging.getLogger, ("cpnet", "pipelines")):
+            if any(isinstance(outer, _Lines) and outer.file is file for outer in logger.handlers):
+                continue  # A command that runs others, as the demo does, already shows their log.
             stack.callback(logger.setLevel, logger.level)
             stack.callback(logger.removeHandler, handler)
             logger.setLevel(min(handler.level, logger.getEffectiveLevel()))

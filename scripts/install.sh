@@ -25,7 +25,7 @@ if [ -n "${found:-}" ]; then
     install -D "$found" "$uv" # The environment that holds it may be replaced below.
 elif outside python3 -m venv "$tools" >/dev/null 2>&1; then
     # uv is a plain program, which runs whatever Python installed it. An old pip would not know its wheel.
-    "$tools/bin/python" -m pip install --quiet --upgrade pip
+    "$tools/bin/python" -m pip install --quiet 'pip==21.3.1; python_version < "3.8"'
     "$tools/bin/python" -m pip install --quiet --ignore-requires-python "$uv_release"
 elif ! outside python3 -m pip install --quiet --upgrade --target "$tools" "$uv_release"; then
     echo "cannot install uv, for which python3 needs venv or pip; install one of the three" >&2

@@ -1,3 +1,4 @@
+import logging
 import re
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import sys
 import pytest
 
 from pipelines import count_archive, storage
+from pipelines.logs import logging_to
 from tests.support.data import REPOSITORY
 from tests.support.footage import write_photo
 
@@ -37,6 +39,12 @@ def test_each_step_is_shown_only_on_request(archive, run, toy_model, tmp_path):
     assert all(re.fullmatch(STAMPED, line) and line.isprintable() for line in loud.err.splitlines())
     assert all(step in loud.err for step in ("Planned: 8 files", "Counting 8 frames", "Committed 8 rows"))
     assert "Planned: 1 files" in run("-v", "count", archive / "good.jpg", "--model", toy_model).err
+
+
+def test_a_command_within_a_command_logs_each_line_once(capsys):
+    with logging_to(verbose=False), logging_to(verbose=False):
+        logging.getLogger("pipelines.train").info("Training")
+    assert capsys.readouterr().err == "Training\n"
 
 
 def test_a_nightly_count_keeps_a_log_that_names_every_failure(archive, toy_model, place):
