@@ -38,7 +38,7 @@ def main(root: Path, folder: Path, base_epochs: int, minutes: float) -> None:
     for example in load_labelled([str(part_b / "train_data")]).examples[::13][:30]:
         (folder / "frames" / Path(example.name).name).write_bytes(bytes(example.image))
         images.append(
-            Annotation(Path(example.name).name, "", (example.width, example.height), example.points_xy.tolist())
+            Annotation.of_points(Path(example.name).name, (example.width, example.height), example.points_xy.tolist())
         )
     (folder / "frames/annotations.xml").write_bytes(cvat.write(images))
     cpnet("train", part_a, "--epochs", base_epochs, "--register", "site")

@@ -7,8 +7,10 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import SupportsBytes
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cpnet.errors import UsageError
+from cpnet.maps.boxes import Boxes
 from cpnet.maps.regions import Region
 from cpnet.media.pictures import Floats, Pixels, load_picture
 
@@ -42,6 +44,22 @@ class Example:
     """A scene, clip or camera-day: images that are too alike to be split."""
     region: Region | None = None
     """The part that is counted. Heads outside it are in neither `points_xy` nor `count`."""
+    boxes: Boxes | None = None
+    """One for each of `points_xy`, where people were labelled with boxes."""
+    ignored: Region | None = None
+    """The part whose people nobody has marked. The network sees it, but neither the loss nor a score does."""
+    taught: bytes | None = None
+    """A teacher's density map of the whole image, packed."""
+
+    @property
+    def is_count_only(self) -> bool:
+        """Whether its label is a bare number, which can score a model but not train one."""
+        return self.is_undivided and self.count > len(self.points_xy)
+
+    @property
+    def is_unlabelled(self) -> bool:
+        """Whether all of it is ignored."""
+        return self.ignored is not None and bool(self.ignored.shape.area == 1)
 
     @property
     def is_undivided(self) -> bool:
@@ -60,9 +78,17 @@ class Example:
         return self.region.cut(self.pixels()), self.points_xy - corner
 
     def within(self, region: Region) -> "Example":
-        """Restrict it to a region, dropping the heads outside."""
-        points_xy = self.points_xy[region.holds(self.points_xy, self.width, self.height)]
-        return replace(self, points_xy=points_xy, count=len(points_xy), region=region)
+        """Restrict it to a region, dropping the heads outside. A bare count is taken to be of that region."""
+        return replace(self._keeping(region.holds(self.points_xy, self.width, self.height)), region=region)
+
+    def ignoring(self, region: Region) -> "Example":
+        """Leave a part out of the loss and the scores, with the heads in it."""
+        return replace(self._keeping(~region.holds(self.points_xy, self.width, self.height)), ignored=region)
+
+    def _keeping(self, kept: NDArray[np.bool_]) -> "Example":
+        boxes = self.boxes and Boxes(self.boxes.corners[kept], self.boxes.around)
+        count = self.count if self.is_count_only else int(kept.sum())
+        return replace(self, points_xy=self.points_xy[kept], boxes=boxes, count=count)
 
 
 def select_split(examples: Sequence[Example], split: str, fold: int | None = None) -> list[Example]:
@@ -88,7 +114,7 @@ def select_split(examples: Sequence[Example], split: str, fold: int | None = Non
             by_dataset["" if example.is_undivided else example.dataset].append(example)
     chosen = []
     for members in by_dataset.values():
-        held_out = _held_out(members)
+        held_out = _held_out([example for example in members if not example.is_unlabelled])
         chosen += [example for example in members if (example in held_out) == (split == "val")]
     return chosen
 
@@ -114,5 +140,8 @@ def fingerprint(examples: Sequence[Example]) -> str:
         digest = hashlib.sha256(f"{example.digest} {example.width} {example.height}".encode())
         digest.update(example.points_xy.tobytes())
         digest.update(repr((example.count, example.split, example.fold, example.scene, example.region)).encode())
+        if example.boxes or example.ignored or example.taught:
+            digest.update(repr((example.boxes and example.boxes.corners.tolist(), example.ignored)).encode())
+            digest.update(example.taught or b"")
         digests.append(digest.digest())
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]

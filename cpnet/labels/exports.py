@@ -4,18 +4,21 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
 
 from cpnet.errors import UsageError
 from cpnet.labels.layouts import Entry
+from cpnet.labels.people import Meaning, pick_people
 from cpnet.labels.tools import TOOLS, Annotation
-from cpnet.media.pictures import SUFFIXES
+from cpnet.media.pictures import SUFFIXES, load_picture
 
 MODEL_LABELLED = "model-labelled"
 """The start of the names of files of uncorrected predictions, which are never taken for labels."""
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+Exports = dict[str, list[tuple[str, Annotation]]]
+"""By tool, each labelled image with the folder of the file that labels it."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Exported:
     entries: list[Entry]
     unlabelled: list[str]
     without_image: list[Annotation]
+    notes: list[str]
+    """What was taken to be meant, where the files do not say."""
 
 
 def find_exported_labels(
@@ -34,55 +39,59 @@ def find_exported_labels(
     paths: Sequence[str],
     read: Callable[[str], bytes],
     tool: str | None,
-    label: str | None,
+    meaning: Meaning,
 ) -> Exported | None:
     """Read the exports among `label_files`, and match them with the images among `paths`. None if there is none."""
-    found: dict[str, list[tuple[str, Annotation]]] = defaultdict(list)
-    for path in label_files:
-        for name, (suffixes, reader) in TOOLS.items():
-            is_labels = path.lower().endswith(suffixes) and not posixpath.basename(path).startswith(MODEL_LABELLED)
-            if is_labels and tool in (None, name):
-                for annotation in reader(read(path), path.removeprefix(f"{root}/")):
-                    found[name].append((posixpath.dirname(path), annotation))
-    if not found:
+    if not (found := _read_exports(root, label_files, read, tool)):
         return None
     if len(found) > 1:
         raise UsageError(
             f"{root} holds labels in several formats ({', '.join(found)}); choose one with `prepare --format`"
         )
     ((tool, exports),) = found.items()
-    _check_classes([annotation for _, annotation in exports], label)
+    if class_names := TOOLS[tool].class_names:
+        names = class_names(paths, read)
+        for _, annotation in exports:
+            annotation.shapes = [s._replace(label=names.get(s.label, s.label)) for s in annotation.shapes]
     images = _Images([path for path in paths if path.lower().endswith(SUFFIXES)])
-    entries: dict[str, Entry] = {}
+    matched: dict[str, Annotation] = {}
     without_image = []
     for folder, annotation in exports:
         if not (image := images.meant_by(annotation, folder)):
             without_image.append(annotation)
-        elif (earlier := entries.get(image)) and earlier.annotation:
-            raise UsageError(f"{image} is labelled twice ({earlier.annotation.where}; {annotation.where}); keep one")
+        elif earlier := matched.get(image):
+            raise UsageError(f"{image} is labelled twice ({earlier.where}; {annotation.where}); keep one")
         else:
-            entries[image] = Entry(posixpath.basename(root), image, None, annotation=_heads(annotation, label))
-    return Exported(tool, list(entries.values()), [path for path in images.paths if path not in entries], without_image)
+            matched[image] = annotation
+
+    def aspect_of(annotation: Annotation) -> float:
+        picture = load_picture(read(next(path for path, own in matched.items() if own.where == annotation.where)))
+        return picture.height / picture.width
+
+    people, notes = pick_people(list(matched.values()), meaning, aspect_of) if matched else ([], [])
+    dataset = posixpath.basename(root)
+    entries = [Entry(dataset, image, None, annotation=own) for image, own in zip(matched, people, strict=True)]
+    return Exported(tool, entries, [path for path in images.paths if path not in matched], without_image, notes)
 
 
-def _check_classes(exports: list[Annotation], label: str | None) -> None:
-    classes = sorted({name for annotation in exports for name in annotation.classes})
-    if label is None and len(classes) > 1:
-        raise UsageError(
-            f"the points have several labels ({', '.join(classes)}); say which marks heads with `prepare --label`"
-        )
-    if label is not None and label.casefold() not in classes:
-        raise UsageError(f"no point has the label {label!r}; the labels are {', '.join(classes)}")
+def _read_exports(root: str, paths: Sequence[str], read: Callable[[str], bytes], tool: str | None) -> Exports:
+    def read_as(names: Iterable[str]) -> Exports:
+        found = defaultdict(list)
+        for path, name in product(paths, names):
+            if path.lower().endswith(TOOLS[name].suffixes) and not posixpath.basename(path).startswith(MODEL_LABELLED):
+                for annotation in TOOLS[name].read(read(path), path.removeprefix(f"{root}/")):
+                    found[name].append((posixpath.dirname(path), annotation))
+        return found
 
-
-def _heads(annotation: Annotation, label: str | None) -> Annotation:
-    if annotation.other_shapes and not annotation.points_xy and label is None:
-        raise UsageError(
-            f"{annotation.where}: {annotation.image} has shapes but no points; mark heads as points, "
-            "or name their label with `prepare --label` if it really holds nobody"
-        )
-    wanted = [label is None or name == label.casefold() for name in annotation.classes]
-    return replace(annotation, points_xy=list(compress(annotation.points_xy, wanted)))
+    if tool:
+        return read_as([tool])
+    found = read_as(TOOLS.keys() - {"counts"})
+    shapes = {name: [s for _, annotation in found[name] for s in annotation.shapes] for name in TOOLS if name in found}
+    # Any empty text file could be YOLO's. Points say more than boxes, and boxes more than counts.
+    marking = [name for name in shapes if shapes[name] or name != "yolo"]
+    if any(shape.is_point for own in shapes.values() for shape in own):
+        marking = [name for name in marking if not shapes[name] or any(shape.is_point for shape in shapes[name])]
+    return {name: found[name] for name in marking} or read_as(["counts"])
 
 
 class _Images:

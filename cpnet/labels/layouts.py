@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from cpnet.errors import UsageError
@@ -26,6 +26,9 @@ class Entry:
     fold: int | None = None
     annotation: Annotation | None = None
     """In place of `labels`: what a labelling tool's file says of it."""
+    junk_xy: tuple[float, float] | None = None
+    """A point that the label files hold, but that marks nobody."""
+    is_unlabelled: bool = False
 
 
 def _matches(pattern: str, paths: Sequence[str]) -> Iterator[re.Match[str]]:
@@ -61,6 +64,17 @@ def _worldexpo(paths: Sequence[str]) -> Iterator[Entry]:
         yield Entry("worldexpo", match[0], split.lower(), labels, "point_position", f"{folder}/roi.mat", scene)
 
 
+def _beijing_brt(paths: Sequence[str]) -> Iterator[Entry]:
+    for match in _matches(r"(.*/(train|test))/frame/((\d+-\d{8})?[^/]*)", paths):
+        folder, split, stem, camera_day = match.groups()
+        labels = (f"{folder}/ground_truth/{stem}.mat",)
+        yield Entry("beijing-brt", match[0], split.lower(), labels, "loc", scene=camera_day, junk_xy=(402.5, 702.5))
+
+
+def _unlabelled(paths: Sequence[str]) -> Iterator[Entry]:
+    return (replace(entry, dataset="unlabelled", is_unlabelled=True) for entry in _no_people(paths))
+
+
 def _no_people(paths: Sequence[str]) -> Iterator[Entry]:
     return (Entry("no-people", path, "train") for path in paths if path.lower().endswith(SUFFIXES))
 
@@ -70,8 +84,10 @@ LAYOUTS: dict[str, Callable[[Sequence[str]], Iterator[Entry]]] = {
     "ucf-qnrf": _ucf_qnrf,
     "ucf-cc-50": _ucf_cc_50,
     "worldexpo": _worldexpo,
-    # Never recognised by itself, as it has no label files: unlabelled is not the same as empty.
+    "beijing-brt": _beijing_brt,
+    # Never recognised by themselves, as they have no label files: unlabelled is not the same as empty.
     "no-people": _no_people,
+    "unlabelled": _unlabelled,
 }
 
 

@@ -13,7 +13,9 @@ from scipy.special import stdtrit
 
 from cpnet.examples import Example
 from cpnet.maps.density import Kernel, density_map
+from cpnet.maps.grid import Grid
 from cpnet.maps.metrics import map_quality
+from cpnet.maps.regions import cells_in
 from cpnet.media.pictures import Floats
 
 CROWD_SIZES = (0, 10, 50, 200, 1000)
@@ -47,6 +49,8 @@ class Score:
 
 def score(example: Example, density: Floats, size: tuple[int, int]) -> Score:
     """Score a density map that was predicted from the example's image at `size` (width, height)."""
+    if example.ignored:
+        density = density * ~cells_in(example.ignored, Grid(*size))
     scale = np.array([size[0] / example.width, size[1] / example.height], np.float32)
     target = density_map(example.points_xy * scale, *size, Kernel())
     quality = map_quality(density, target) if target.any() else (None, None)

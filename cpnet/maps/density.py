@@ -11,7 +11,7 @@ from cpnet.maps.grid import STRIDE
 from cpnet.media.pictures import Floats
 
 NEIGHBOURS = 3
-SPACING_TO_SIGMA = 0.3
+SPACING_TO_SIGMA = SIZE_TO_SIGMA = 0.3
 MIN_SIGMA_PX = 1.0
 ALL = slice(None)
 
@@ -41,13 +41,18 @@ def inside(points_xy: Floats, width: float, height: float) -> NDArray[np.bool_]:
     return np.asarray((x >= 0) & (x <= width) & (y >= 0) & (y <= height))
 
 
-def density_map(points_xy: Floats, width: int, height: int, kernel: Kernel, stride: int = STRIDE) -> Floats:
+def density_map(
+    points_xy: Floats, width: int, height: int, kernel: Kernel, stride: int = STRIDE, head_px: Floats | None = None
+) -> Floats:
     """(ceil(height / stride), ceil(width / stride)) people per cell, summing to the heads inside the image.
 
-    Heads outside add no mass but still count as neighbours, so a crop's kernels are the whole image's.
+    Heads outside add no mass but still count as neighbours, so a crop's kernels are the whole image's. Where boxes
+    tell the heads' sizes, a large head gets a wide Gaussian, as nothing marks its middle.
     """
     kept = inside(points_xy, width, height)
     (x, y), sigmas = points_xy[kept].T, kernel.sigmas(points_xy, kept)
+    if head_px is not None:
+        sigmas = np.maximum(sigmas, SIZE_TO_SIGMA * head_px[kept])
     # A Gaussian is separable, so all heads are drawn by one matrix product.
     return (_axis_mass(y, sigmas, height, stride).T @ _axis_mass(x, sigmas, width, stride)).astype(np.float32)
 

@@ -70,11 +70,16 @@ def _mask(region: Region, width: int, height: int) -> NDArray[np.bool_]:
     return np.asarray(shapely.intersects_xy(_prepared(region), x[None], y[:, None]))[..., None]
 
 
+def cells_in(region: Region, grid: Grid) -> NDArray[np.bool_]:
+    """Tell for each cell whether its middle lies in the region."""
+    x, y = ((edges[1:] + edges[:-1]) / 2 for edges in grid.edges())
+    return np.asarray(shapely.intersects_xy(_prepared(region), x[None], y[:, None]))
+
+
 @lru_cache(maxsize=256)
 def coverage(region: Region, grid: Grid) -> Floats:
     """The exact share of each cell that lies in the region, so that regions that tile the frame add up."""
     x, y = grid.edges()
-    shares = shapely.intersects_xy(_prepared(region), (x[1:] + x[:-1])[None] / 2, (y[1:] + y[:-1])[:, None] / 2)
     # Only cells near the outline need measuring.
     near = Image.new("1", grid.shape[::-1])
     for ring in shapely.get_rings(shapely.get_parts(region.shape)):
@@ -84,6 +89,6 @@ def coverage(region: Region, grid: Grid) -> Floats:
             ImageDraw.Draw(near).rectangle((column - 2, row - 2, column + 2, row + 2), fill=1)
     rows, columns = np.nonzero(np.asarray(near))
     cells = shapely.box(x[columns], y[rows], x[columns + 1], y[rows + 1])
-    result = np.asarray(shares, np.float32)
+    result = cells_in(region, grid).astype(np.float32)
     result[rows, columns] = shapely.area(shapely.intersection(cells, region.shape)) / shapely.area(cells)
     return result

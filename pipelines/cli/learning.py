@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -34,7 +34,10 @@ Checkpoints = Annotated[
 ]
 Split = Annotated[str, text_option("NAME", "test, val or train.")]
 
-FORMATS = "shanghaitech, ucf-qnrf, ucf-cc-50, worldexpo, cvat, label-studio, labelme, csv or no-people."
+FORMATS = (
+    "shanghaitech, ucf-qnrf, ucf-cc-50, worldexpo, beijing-brt, cvat, label-studio, labelme, csv, coco, voc, yolo, "
+    "mot, counts, no-people or unlabelled."
+)
 QNRF_HELP = (
     "get UCF-QNRF from https://www.crcv.ucf.edu/data/ucf-qnrf/, unpack it, and give the folder that holds "
     "Train/ and Test/ as --data or CPNET_QNRF_DATA"
@@ -51,13 +54,18 @@ def prepare(
         typer.Option("--format", metavar="NAME", description=FORMATS),
     ] = None,
     max_side: Annotated[int, MAX_SIDE] = 2048,
-    label: Annotated[str | None, text_option("NAME", "The label of heads, among several.")] = None,
+    label: Annotated[str | None, text_option("NAME", "The label of people, among several; or a list, as a,b.")] = None,
+    boxes: Annotated[Literal["heads", "bodies"] | None, typer.Option(description="What the boxes are around.")] = None,
+    teacher: Annotated[str | None, text_option("REF", "A model whose density maps are kept, to distil it.")] = None,
     cameras_file: CamerasFile = None,
 ) -> None:
     """Check a labelled data set and write it as Parquet."""
+    from cpnet.labels.people import Meaning
     from pipelines.datasets import preparation
+    from pipelines.models import registry
 
-    report = preparation.prepare(source, out, preparation.ReadOptions(layout, label, max_side, _cameras(cameras_file)))
+    options = preparation.ReadOptions(layout, Meaning(label, boxes), max_side, _cameras(cameras_file))
+    report = preparation.prepare(source, out, options, registry.resolve(teacher) if teacher else None)
     print(*report.lines(), f"Prepared data: {out}", sep="\n")
     finish(len(report.inventory.failures))
 
@@ -67,7 +75,7 @@ def train(
     *,
     recipe: Annotated[
         str | None,
-        text_option("NAME", "general, lite, paper, an ablation, tiny; with --init, fine-tune or steady."),
+        text_option("NAME", "general, lite, large, paper, an ablation or tiny; with --init, fine-tune."),
     ] = None,
     init: Annotated[str | None, text_option("REF", f"The model to start from. {REFERENCES}")] = None,
     minutes: Minutes = None,

@@ -11,6 +11,7 @@ from cpnet.errors import UnreadableError, UsageError
 from cpnet.files import read_bytes
 from cpnet.labels.exports import find_exported_labels
 from cpnet.labels.layouts import Entry, find_entries
+from cpnet.labels.people import Meaning
 from pipelines import storage
 from pipelines.footage.archives import Archive, Member
 
@@ -38,6 +39,8 @@ class Inventory:
     failures: list[Dropped] = field(default_factory=list)
     left_out: list[Dropped] = field(default_factory=list)
     """Dropped, but through nobody's fault."""
+    notes: list[str] = field(default_factory=list)
+    """What the labels were taken to mean."""
 
     def dropped_lines(self) -> Iterator[str]:
         """Name the first dropped inputs, with their causes."""
@@ -51,7 +54,7 @@ class Inventory:
         return url.removeprefix(f"{self.root}/")
 
 
-def take_inventory(source: str, layout: str | None, label: str | None) -> Inventory:
+def take_inventory(source: str, layout: str | None, meaning: Meaning) -> Inventory:
     """Pair images with their labels.
 
     `source` is a folder, or a labelling tool's file whose images are in or below its folder.
@@ -64,13 +67,14 @@ def take_inventory(source: str, layout: str | None, label: str | None) -> Invent
     exports = [source] if is_file else paths
     zips = [next(storage.walk(path)) for path in exports if path.lower().endswith(".zip")]
     zipped = [url for file in zips for url in _opened_zip(file)[1]]
-    exported = find_exported_labels(root, [*exports, *zipped], [*paths, *zipped], read_file, layout, label)
+    exported = find_exported_labels(root, [*exports, *zipped], [*paths, *zipped], read_file, layout, meaning)
     if not exported:
         raise UsageError(
-            f"{source} is not a labelled data set: it is in no benchmark's layout, and holds no points from CVAT, "
-            "Label Studio or LabelMe, nor a CSV file with the columns image, x and y"
+            f"{source} is not a labelled data set: it is in no benchmark's layout, and holds no labels from CVAT, "
+            "Label Studio or LabelMe, none as COCO, VOC, YOLO or MOT, and no CSV file with the columns image, x and y, "
+            "or image and count"
         )
-    inventory = Inventory(root, exported.tool, exported.entries)
+    inventory = Inventory(root, exported.tool, exported.entries, notes=exported.notes)
     inventory.failures = [
         Dropped(annotation.image, f"{annotation.where} names it, but it is missing")
         for annotation in exported.without_image

@@ -17,11 +17,12 @@ import pyarrow.parquet as pq
 from cpnet.errors import UsageError, describe
 from cpnet.examples import Example
 from cpnet.files import read_bytes
+from cpnet.maps.boxes import Boxes
 from cpnet.maps.regions import Region
 from cpnet.threads import map_in_threads
 from pipelines import storage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "_manifest.json"
 FILE_BYTES = 128 * 2**20
 GROUP_ROWS = 8
@@ -42,6 +43,10 @@ SCHEMA = pa.schema(
         "camera": pa.string(),
         "scene": pa.string(),
         "region": pa.string(),
+        "boxes": pa.list_(pa.list_(pa.float32())),
+        "boxed": pa.string(),
+        "ignored": pa.string(),
+        "taught": pa.binary(),
     }
 )
 
@@ -94,13 +99,15 @@ def read_prepared(folder: str) -> tuple[list[Example], int]:
 
 def _labels(url: str) -> list[Example]:
     with _opened(url) as file:
-        rows = file.read([name for name in SCHEMA.names if name != "image"]).to_pylist()
+        rows = file.read([name for name in file.schema_arrow.names if name != "image"]).to_pylist()
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
     images = (StoredImage(url, group, row) for group, size in enumerate(sizes) for row in range(size))
     examples = []
     for row, image in zip(rows, images, strict=True):
         row["points_xy"] = np.array(row["points_xy"], np.float32).reshape(-1, 2)
-        row["region"] = row["region"] and Region(row["region"])
+        row |= {part: Region(row[part]) for part in ("region", "ignored") if row.get(part)}
+        if around := row.pop("boxed", None):
+            row["boxes"] = Boxes(np.array(row["boxes"], np.float32).reshape(-1, 4), around)
         examples.append(Example(**row, image=image))
     return examples
 
@@ -134,9 +141,12 @@ def _manifest(folder: str) -> dict[str, Any]:
 def _file_loads(examples: Iterable[Example]) -> Iterator[list[dict[str, Any]]]:
     rows, size = [], 0
     for example in examples:
-        region = example.region and example.region.wkt
         image = bytes(example.image)
-        rows.append(vars(example) | {"image": image, "points_xy": example.points_xy.tolist(), "region": region})
+        row: dict[str, Any] = vars(example) | {"image": image, "points_xy": example.points_xy.tolist()}
+        row |= {part: row[part].wkt for part in ("region", "ignored") if row[part]}
+        if example.boxes:
+            row |= {"boxes": example.boxes.corners.tolist(), "boxed": example.boxes.around}
+        rows.append(row)
         size += len(image)
         if size >= FILE_BYTES:
             yield rows

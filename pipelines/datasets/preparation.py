@@ -12,14 +12,17 @@ from cpnet.errors import UnreadableError, UsageError, describe
 from cpnet.examples import Example
 from cpnet.labels.convert import make_example
 from cpnet.labels.layouts import Entry
+from cpnet.labels.people import Meaning
 from cpnet.labels.scenes import place, safe_name
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
+from cpnet.weights import Weights
 from pipelines import storage
 from pipelines.cluster.connection import given_cluster
 from pipelines.cluster.executor import LocalLimits, map_anywhere
 from pipelines.cluster.sharing import require_shared
 from pipelines.datasets.inventory import Dropped, Inventory, read_file, take_inventory
 from pipelines.datasets.parquet import is_prepared, read_prepared, write_prepared
+from pipelines.datasets.teacher import with_teacher
 from pipelines.progress import progress
 
 log = logging.getLogger(__name__)
@@ -35,7 +38,7 @@ class ReadOptions:
     """How to read raw labelled data."""
 
     layout: str | None = None
-    label: str | None = None
+    meaning: Meaning = field(default_factory=Meaning)
     max_side: int = DEFAULT_MAX_SIDE
     cameras: Cameras = field(default_factory=Cameras)
 
@@ -53,20 +56,23 @@ class PreparationReport:
         self.tallies[f"{example.dataset} {part}".strip()].update(
             images=1,
             heads=example.count,
-            empty=not example.count and example.is_undivided,
-            outside=example.count - len(example.points_xy),
+            empty=not example.count and example.is_undivided and not example.ignored,
+            outside=0 if example.is_count_only else example.count - len(example.points_xy),
+            ignoring=example.ignored is not None,
             outside_roi=outside_roi,
         )
 
     def lines(self) -> Iterator[str]:
         """Describe each split, and what was dropped."""
         yield f"Layout: {self.inventory.layout}"
+        yield from self.inventory.notes
         for part, tally in sorted(self.tallies.items()):
             yield f"{part}: {tally['images']:,} images, {tally['heads']:,} heads"
             for key, remark in (
                 ("empty", "images are labelled as holding nobody"),
                 ("outside", "of them lie outside their image: dropped from targets, kept in scores"),
-                ("outside_roi", "more heads were dropped, as outside the region of interest"),
+                ("outside_roi", "more heads were dropped, as outside the region of interest or in an ignored one"),
+                ("ignoring", "images have a part that is ignored"),
             ):
                 if tally[key]:
                     yield f"  {tally[key]:,} {remark}"
@@ -84,15 +90,18 @@ class LabelledData:
     """The lowest size cap that an image has met."""
 
 
-def prepare(source: str, out: str, options: ReadOptions) -> PreparationReport:
-    """Check the labelled data at `source`, and write it to `out` as Parquet."""
+def prepare(source: str, out: str, options: ReadOptions, teacher: Weights | None = None) -> PreparationReport:
+    """Check the labelled data at `source`, and write it to `out` as Parquet, with a teacher's maps if one is given."""
+    if options.layout == "unlabelled" and not teacher:
+        raise UsageError("unlabelled pictures teach nothing by themselves; add --teacher cpnet-large")
     out = storage.canonical(out)
     if storage.filesystem(out).isfile(out):
         raise UsageError(f"--out {out} is a file, not a folder")
-    report = PreparationReport(take_inventory(storage.canonical(source), options.layout, options.label))
+    report = PreparationReport(take_inventory(storage.canonical(source), options.layout, options.meaning))
     with given_cluster():
         require_shared([entry.image for entry in report.inventory.entries[:1]], [out])
-        write_prepared(out, _examples(report, options, LOCAL_IMAGES), options.max_side)
+        examples = _examples(report, options, LOCAL_IMAGES)
+        write_prepared(out, with_teacher(examples, teacher) if teacher else examples, options.max_side)
     return report
 
 
@@ -106,9 +115,9 @@ def load_labelled(sources: Sequence[str], cameras: Cameras | None = None) -> Lab
             found, cap = read_prepared(source)
             found = [_as_counted(example, options.cameras) for example in found]
         else:
-            report = PreparationReport(take_inventory(source, None, None))
+            report = PreparationReport(take_inventory(source, None, options.meaning))
             found, cap = _held(_examples(report, options, HELD_IMAGES), source), options.max_side
-            for line in report.inventory.dropped_lines():
+            for line in [*report.inventory.notes, *report.inventory.dropped_lines()]:
                 log.warning(line)
             failures += len(report.inventory.failures)
         examples += sorted(found, key=lambda example: example.name)

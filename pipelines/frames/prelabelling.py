@@ -44,7 +44,7 @@ def prelabel(footage: Footage, model: Model, frames: int, out: str) -> int:
             name = f"{frame_name(row['camera'], row['source'], row['timestamp'], row['offset_s'])}.jpg"
             storage.write(f"{out}/images/{name}", encoded(Image.fromarray(pixels), quality=95, subsampling=0))
             points_xy = counters[row["model"]](pixels, frame.view.counted).points().tolist()
-            images.append(Annotation(name, "", (pixels.shape[1], pixels.shape[0]), points_xy))
+            images.append(Annotation.of_points(name, (pixels.shape[1], pixels.shape[0]), points_xy))
             update(len(images) / len(chosen), f"{len(images)} of {len(chosen)} frames")
     storage.write(f"{out}/{MODEL_LABELLED}.cvat.xml", cvat.write(images))
     storage.write(f"{out}/{MODEL_LABELLED}.label-studio.json", label_studio.write(images, job.model.name))

@@ -1,57 +1,113 @@
-"""A CSV file with a row for each head. A row without x and y says that its image holds nobody."""
+"""CSV files: a row for each person, as a point or a box, or a row for each image with its count."""
 
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from cpnet.errors import UsageError
-from cpnet.labels.tools.annotation import Annotation, reading
+from cpnet.labels.tools.annotation import Annotation, load_lines, reading
 
-SYNONYMS = dict.fromkeys(("file", "filename", "file name", "image name", "image path", "path"), "image")
+SYNONYMS = {
+    spelling: column
+    for column, spellings in {
+        "image": ("file", "filename", "file name", "image name", "image path", "path"),
+        "label": ("class", "label name"),
+        "xmin": ("x min", "x1", "left"),
+        "ymin": ("y min", "y1", "top"),
+        "xmax": ("x max", "x2", "right"),
+        "ymax": ("y max", "y2", "bottom"),
+        "x": ("bbox x",),
+        "y": ("bbox y",),
+        "w": ("bbox width", "box width"),
+        "h": ("bbox height", "box height"),
+    }.items()
+    for spelling in spellings
+}
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+FORMS = (CORNERS, ("x", "y", "w", "h"), ("xmin", "ymin", "w", "h"), ("xmin", "ymin", "width", "height"), ("x", "y"))
 HEADER_LINES = 10
+Row = dict[str, str]
 
 
 def read(content: bytes, name: str) -> Iterator[Annotation]:
-    """Yield the labelled images of a CSV file; none if it has no `image`, `x` and `y` columns."""
-    try:
-        lines = content.decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise UsageError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
-    if not (header := _header(lines, name)):
-        return
-    skipped, delimiter, columns = header
-    rows = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
+    """Yield the labelled images; none if the columns give no points or boxes. A row without any marks nobody."""
+    form, rows = _table(content, name, FORMS)
+    if form == ("x", "y") and _sizes_vary(rows):
+        form = ("x", "y", "width", "height")
     numbers = _Numbers()
     images: dict[str, Annotation] = {}
-    for cells in rows:
+    for where, row in rows:
+        with reading(where):
+            annotation = images.setdefault(row["image"], _annotation(row, where))
+            if "width" not in form and row.get("width") and row.get("height"):
+                annotation.size = (round(numbers.parse(row["width"])), round(numbers.parse(row["height"])))
+            if not (row[form[0]] or row[form[1]]):
+                continue
+            x, y, *rest = (numbers.parse(row[column]) for column in form)
+            if rest and form != CORNERS:
+                annotation.add_box(x, y, rest[0], rest[1], row.get("label"))
+            else:
+                annotation.add_outline([x, y, *rest], row.get("label"))
+    yield from images.values()
+
+
+def read_counts(content: bytes, name: str) -> Iterator[Annotation]:
+    """Yield the counted images; none if there are no `image` and `count` columns. An empty count is no label."""
+    for where, row in _table(content, name, [("count",)])[1]:
+        if not (count := row.get("count")):
+            continue
+        if not (whole := re.fullmatch(r"([0-9]+)([.,]00?)?", count)):
+            raise UsageError(f"{where}: {count!r} is not a whole number of people; write it without separators")
+        annotation = _annotation(row, where)
+        annotation.count = int(whole[1])
+        yield annotation
+
+
+def _annotation(row: Row, where: str) -> Annotation:
+    return Annotation(row["image"], where, camera=row.get("camera") or None)
+
+
+def _sizes_vary(rows: Sequence[tuple[str, Row]]) -> bool:
+    """Whether `width` and `height` cannot be the images', as one image has several."""
+    sizes = {(row["image"], row["width"], row["height"]) for _, row in rows if row.get("width") and row.get("height")}
+    return len(sizes) > len({image for image, _, _ in sizes})
+
+
+def _table(content: bytes, name: str, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str], list[tuple[str, Row]]]:
+    """The first of `forms` whose columns the file has, and its rows, each with its place."""
+    lines = load_lines(content, name)
+    if not (header := _header(lines, name, forms)):
+        return (), []
+    skipped, delimiter, columns, form = header
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    for cells in reader:
         row = dict(zip(columns, (cell.strip() for cell in cells), strict=False))
         if not any(row.values()) or _columns(cells) == columns:
             continue
-        with reading(where := f"{name}, line {skipped + rows.line_num}"):
+        with reading(where := f"{name}, line {skipped + reader.line_num}"):
             if any(cells[len(columns) :]):
                 raise ValueError("it has more cells than the header; a decimal comma needs semicolons between cells")
             if not row.get("image"):
                 raise ValueError("it names no image")
-            path = unicodedata.normalize("NFKC", row["image"]).replace("\\", "/")
-            annotation = images.setdefault(path, Annotation(path, where, camera=row.get("camera") or None))
-            if row.get("width") and row.get("height"):
-                annotation.size = (round(numbers.parse(row["width"])), round(numbers.parse(row["height"])))
-            if row["x"] or row["y"]:
-                annotation.add(numbers.parse(row["x"]), numbers.parse(row["y"]), row.get("label"))
-    yield from images.values()
+        rows.append((where, row | {"image": unicodedata.normalize("NFKC", row["image"]).replace("\\", "/")}))
+    return form, rows
 
 
-def _header(lines: list[str], name: str) -> tuple[int, str, list[str]] | None:
-    """The number of lines up to the header, its delimiter and its columns."""
+def _header(
+    lines: list[str], name: str, forms: Sequence[Sequence[str]]
+) -> tuple[int, str, list[str], Sequence[str]] | None:
+    """The number of lines up to the header, its delimiter, its columns and their form."""
     for number, line in enumerate(islice(lines, HEADER_LINES), start=1):
         for delimiter in ",;\t":
             columns = _columns(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-            if {"image", "x", "y"} <= set(columns):
-                if twice := [column for column in ("image", "x", "y") if columns.count(column) > 1]:
-                    raise UsageError(f"{name}, line {number}: two columns could be `{twice[0]}`; remove one")
-                return number, delimiter, columns
+            for form in forms:
+                if {"image", *form} <= set(columns):
+                    if twice := [column for column in ("image", *form) if columns.count(column) > 1]:
+                        raise UsageError(f"{name}, line {number}: two columns could be `{twice[0]}`; remove one")
+                    return number, delimiter, columns, form
     return None
 
 

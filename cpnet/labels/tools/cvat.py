@@ -3,16 +3,12 @@
 from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
-from cpnet.errors import UsageError
-from cpnet.labels.tools.annotation import Annotation, reading
+from cpnet.labels.tools.annotation import Annotation, load_xml, reading
 
 
 def read(content: bytes, name: str) -> Iterator[Annotation]:
     """Yield the labelled images or frames of a CVAT file; none if it is other XML."""
-    try:
-        root = ElementTree.fromstring(content.lstrip())
-    except ElementTree.ParseError as error:
-        raise UsageError(f"{name}: {error}") from None
+    root = load_xml(content, name)
     if root.tag != "annotations":
         return
     for number, image in enumerate(root.findall("image"), start=1):
@@ -43,12 +39,21 @@ def _frames(root: ElementTree.Element, name: str) -> Iterator[Annotation]:
 
 
 def _add(annotation: Annotation, shape: ElementTree.Element, label: str | None) -> None:
-    if shape.tag != "points":
-        annotation.other_shapes += shape.tag != "tag"
-        return
-    for pair in shape.attrib["points"].split(";"):
-        x, y = pair.split(",")
-        annotation.add(x, y, label)
+    given = shape.attrib
+    if shape.tag == "points":
+        for pair in given["points"].split(";"):
+            x, y = pair.split(",")
+            annotation.add(x, y, label)
+    elif shape.tag == "box":
+        annotation.add_outline([given[edge] for edge in ("xtl", "ytl", "xbr", "ybr")], label)
+    elif shape.tag == "polygon":
+        annotation.add_outline(given["points"].replace(";", ",").split(","), label)
+    elif shape.tag == "ellipse":
+        annotation.add_ellipse(given["cx"], given["cy"], given["rx"], given["ry"], label)
+    elif shape.tag == "mask":
+        annotation.add_box(given["left"], given["top"], given["width"], given["height"], label)
+    elif shape.tag != "tag":
+        annotation.other_shapes += 1
 
 
 def write(images: Iterable[Annotation]) -> bytes:

@@ -1,7 +1,10 @@
-"""Label Studio's JSON. Points are in percent of the image."""
+"""Label Studio's JSON. Shapes are in percent of the image."""
 
+import cmath
 import json
+import math
 from collections.abc import Iterable, Iterator
+from typing import Any
 from urllib.parse import unquote
 
 from cpnet.labels.tools.annotation import Annotation, load_json, reading
@@ -28,15 +31,37 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
             chosen = max(annotations, key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at") or ""))
             url = task["data"].get("image") or next(iter(task["data"].values()), "")
             annotation = Annotation(unquote(url.partition("?d=")[2] or url.partition("?")[0]), where)
-            for result in chosen["result"]:
-                point = result.get("value", {})
-                if "x" not in point or "height" in point or "radiusX" in point:
-                    annotation.other_shapes += "original_width" in result
-                    continue
-                width, height = annotation.size = (result["original_width"], result["original_height"])
-                label = next(iter(point.get("keypointlabels", [])), None)
-                annotation.add(float(point["x"]) * width / 100, float(point["y"]) * height / 100, label)
+            # Where shapes and labels are separate controls, one shape has several results under its id.
+            regions: dict[object, dict[str, Any]] = {}
+            for place, result in enumerate(chosen["result"]):
+                if "original_width" in result:
+                    annotation.size = (result["original_width"], result["original_height"])
+                    regions.setdefault(result.get("id", place), {}).update(result["value"])
+            for region in regions.values():
+                _add(annotation, region)
         yield annotation
+
+
+def _add(annotation: Annotation, region: dict[str, Any]) -> None:
+    across, down = (side / 100 for side in annotation.size or ())
+    label = next((names[0] for key, names in region.items() if key.endswith("labels") and names), None)
+    if "points" in region:
+        annotation.add_outline([number for x, y in region["points"] for number in (x * across, y * down)], label)
+        return
+    if "x" not in region:
+        annotation.other_shapes += 1
+        return
+    x, y = float(region["x"]) * across, float(region["y"]) * down
+    if "radiusX" in region:
+        annotation.add_ellipse(x, y, region["radiusX"] * across, region["radiusY"] * down, label)
+    elif "height" in region:
+        # It is turned about its first corner.
+        width, height = region["width"] * across, region["height"] * down * 1j
+        turn = cmath.rect(1, math.radians(region.get("rotation", 0)))
+        corners = [complex(x, y) + offset * turn for offset in (0, width, height, width + height)]
+        annotation.add_outline([number for corner in corners for number in (corner.real, corner.imag)], label)
+    else:
+        annotation.add(x, y, label)
 
 
 def write(images: Iterable[Annotation], model: str) -> bytes:

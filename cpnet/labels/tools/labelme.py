@@ -1,5 +1,6 @@
 """LabelMe's JSON, one file for each image."""
 
+import math
 from collections.abc import Iterator
 
 from cpnet.labels.tools.annotation import Annotation, load_json, reading
@@ -14,9 +15,15 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
         size = (labels["imageWidth"], labels["imageHeight"]) if labels.get("imageWidth") else None
         annotation = Annotation(labels["imagePath"], name, size)
         for shape in labels["shapes"]:
-            if shape.get("shape_type") not in ("point", "points"):
+            kind, points, label = shape.get("shape_type") or "polygon", shape["points"], shape.get("label")
+            if kind in ("point", "points"):
+                for x, y in points:
+                    annotation.add(x, y, label)
+            elif kind in ("rectangle", "polygon", "mask"):
+                annotation.add_outline([number for point in points for number in point], label)
+            elif kind == "circle":
+                (x, y), radius = points[0], math.dist(*points)
+                annotation.add_ellipse(x, y, radius, radius, label)
+            else:
                 annotation.other_shapes += 1
-                continue
-            for x, y in shape["points"]:
-                annotation.add(x, y, shape.get("label"))
     yield annotation

@@ -133,7 +133,7 @@ def test_points_are_in_the_upright_image(folder):
         ({"a.xml": cvat(size='width="320" height="240"')}, "a.xml, image 1: the labels are for 320 by 240 pixels"),
         ({"a.xml": cvat()[:-20]}, "a.xml: unclosed token: line 1"),
         ({"a.xml": cvat().replace("head", "car", 1)}, "several labels (car, head)"),
-        ({"a.xml": cvat().replace("<points", "<box")}, "has shapes but no points"),
+        ({"a.xml": cvat().replace("<points", "<polyline")}, "has shapes, but none that marks a person"),
         ({"a.xml": cvat(), "b.xml": cvat()}, "labelled twice"),
         ({"a.xml": cvat(), "a.csv": CSV}, "several formats"),
         ({"a.json": '[{"data":\n'}, "a.json: Expecting value: line 2"),

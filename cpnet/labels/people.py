@@ -1,0 +1,103 @@
+"""Which of an export's shapes are people, and whether its boxes are around heads or bodies."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from cpnet.errors import UsageError
+from cpnet.labels.tools.annotation import IGNORED, Annotation, Shape
+from cpnet.maps.boxes import Boxed
+
+PEOPLE = re.compile(r"(person|people|pedestrian|human|head|face)s?")
+HEAD = re.compile(r"(?<![a-z])(head|face)s?(?![a-z])")
+DONT_CARE = re.compile(rf"{IGNORED}d?([ _-]?(region|area)s?)?|do(n'?t|[ _-]not)[ _-]?care|crowd")
+# The median height over width. Heads stay below this, and so do bodies that sit or are seen from above.
+STANDING = 1.8
+MAX_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What the user says of the labels."""
+
+    label: str | None = None
+    """The label of people, or several with commas between them."""
+    boxes: Boxed | None = None
+
+
+def pick_people(
+    annotations: Sequence[Annotation], meaning: Meaning, aspect_of: Callable[[Annotation], float]
+) -> tuple[list[Annotation], list[str]]:
+    """Keep only people and the regions to ignore, and say what was decided on the way.
+
+    `aspect_of` gives an image's height over its width.
+    """
+    shapes = [shape for annotation in annotations for shape in annotation.shapes]
+    wanted = _wanted(shapes, meaning.label)
+    by_points = any(shape.is_point and shape.label in wanted for shape in shapes)
+    picked = [_picked(annotation, wanted, meaning.label is not None, by_points) for annotation in annotations]
+    notes = []
+    if skipped := Counter(s.label for s in shapes if s.label not in wanted and not DONT_CARE.fullmatch(s.label)):
+        named = [f"{label or 'no label'} ({number:,})" for label, number in skipped.most_common(MAX_NAMED)]
+        named += [f"{len(skipped) - MAX_NAMED} more labels"] * (len(skipped) > MAX_NAMED)
+        notes.append(f"People are the shapes labelled {', '.join(sorted(wanted))}; not counted: {', '.join(named)}.")
+    if boxed := [annotation for annotation in picked if _boxes(annotation)]:
+        sides = [(s.corners[2] - s.corners[0], s.corners[3] - s.corners[1]) for a in boxed for s in _boxes(a)]
+        tallness = median(height / max(width, 1e-9) for width, height in sides)
+        tallness *= aspect_of(boxed[0]) if boxed[0].in_shares else 1
+        around, reason = (meaning.boxes, "as given") if meaning.boxes else _around(wanted, tallness)
+        notes.append(f"The boxes are read as {around}, {reason}.")
+        picked = [replace(annotation, boxed=around) if _boxes(annotation) else annotation for annotation in picked]
+    return picked, notes
+
+
+def _wanted(shapes: Sequence[Shape], label: str | None) -> set[str]:
+    labels = sorted({shape.label for shape in shapes})
+    if label is not None:
+        wanted = {label.casefold()} & {*labels} or {part.strip().casefold() for part in label.split(",")}
+        if missing := sorted(wanted.difference(labels)):
+            raise UsageError(f"no point or box has the label {missing[0]!r}; the labels are {', '.join(labels)}")
+        return wanted
+    marks = [shape for shape in shapes if shape.is_point or not DONT_CARE.fullmatch(shape.label)]
+    points = {shape.label for shape in marks if shape.is_point}
+    labels = sorted(points or {shape.label for shape in marks})
+    people = [name for name in labels if PEOPLE.fullmatch(name)]
+    if len(labels) > 1 and (points or len(people) != 1):
+        raise UsageError(
+            f"the {'points' if points else 'boxes'} have several labels ({', '.join(labels)}); "
+            "say which marks people with `prepare --label`"
+        )
+    return set(people or labels)
+
+
+def _picked(annotation: Annotation, wanted: set[str], is_chosen: bool, by_points: bool) -> Annotation:
+    kept = [
+        shape._replace(is_crowd=True) if shape.label not in wanted else shape
+        for shape in annotation.shapes
+        if shape.label in wanted or (DONT_CARE.fullmatch(shape.label) and not shape.is_point)
+    ]
+    # Among points, an image with other shapes alone may well have its people marked in another way.
+    if not kept and not is_chosen and (annotation.other_shapes or (annotation.shapes and by_points)):
+        raise UsageError(
+            f"{annotation.where}: {annotation.image} has shapes, but none that marks a person; mark people with "
+            "points or boxes, or name their label with `prepare --label` if it really holds nobody"
+        )
+    return replace(annotation, shapes=kept)
+
+
+def _boxes(annotation: Annotation) -> list[Shape]:
+    return [shape for shape in annotation.shapes if not shape.is_point and not shape.is_crowd]
+
+
+def _around(labels: set[str], tallness: float) -> tuple[Boxed, str]:
+    named_heads = all(map(HEAD.search, labels))
+    if named_heads and tallness < STANDING:
+        return "heads", "by their label"
+    if not any(map(HEAD.search, labels)) and tallness >= STANDING:
+        return "bodies", f"being {tallness:.1f} times as tall as wide"
+    raise UsageError(
+        f"the boxes ({', '.join(sorted(labels)) or 'no label'}; {tallness:.1f} times as tall as wide) could be around "
+        "heads or whole bodies; say which with `prepare --boxes heads` or `--boxes bodies`"
+    )

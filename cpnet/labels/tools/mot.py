@@ -1,0 +1,38 @@
+"""MOTChallenge's gt/gt.txt: frame, track, left, top, width, height and then, if given, flag, class and visibility."""
+
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+
+from cpnet.labels.tools.annotation import IGNORED, Annotation, load_lines, reading
+
+MIN_VISIBLE = 0.25
+# Walking, riding and still people; then dummies, reflections and crowds. MOT15 has no classes, and writes -1.
+CLASSES = dict.fromkeys(("1", "2", "7", "-1"), "person") | dict.fromkeys(("8", "12", "13"), IGNORED)
+CLASSES |= dict.fromkeys(("3", "4", "5", "6"), "vehicle") | dict.fromkeys(("9", "10", "11"), "occluder")
+
+
+def read(content: bytes, name: str) -> Iterator[Annotation]:
+    """Yield the frames that have rows, with numbers for labels; none if it is another file."""
+    if posixpath.basename(name) != "gt.txt":
+        return
+    frames: dict[int, Annotation] = {}
+    for number, line in enumerate(load_lines(content, name), start=1):
+        if not line.strip():
+            continue
+        with reading(where := f"{name}, line {number}"):
+            frame, _, left, top, width, height, *rest = map(float, line.split(","))
+            # With ten columns, the last three are a position in the world.
+            flag, label, visible = rest if len(rest) == 3 else (rest[0] if rest else 1, -1, 1)
+            annotation = frames.setdefault(int(frame), Annotation(f"../img1/{int(frame):06}", where, clip=name))
+            if not 0 <= visible < MIN_VISIBLE:
+                # Its pixels are numbered from 1. Only walking people are flagged for scoring, but all are labelled.
+                annotation.add_box(left - 1, top - 1, width, height, f"{label:g}", not flag and label in (1, -1))
+    yield from frames.values()
+
+
+def class_names(paths: Sequence[str], read_file: Callable[[str], bytes]) -> dict[str, str]:
+    """Return MOTChallenge's classes, unless the export lists its own, as CVAT's does."""
+    for path in paths:
+        if path.endswith("gt/labels.txt"):
+            return {str(n): name.strip().casefold() for n, name in enumerate(load_lines(read_file(path), path), 1)}
+    return CLASSES
