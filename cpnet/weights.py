@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from cpnet.network.model import CPNet
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BUNDLED = Path(__file__).parent / "bundled"
 SUFFIX = ".safetensors"
 

@@ -8,12 +8,13 @@ from typing import Literal
 class Architecture:
     """The shape of a network. The defaults are the paper's."""
 
-    front: Literal["vgg16", "mobilenetv4"] = "vgg16"
+    front: Literal["vgg16", "mobilenetv4", "dinov2"] = "vgg16"
     front_width_divisor: int = 1
     """Above 1 the front end is a thinner VGG, for which there are no ImageNet weights."""
     branches: int = 3
     branch_width: int = 32
     """Channels of the finest branch."""
+    units_per_block: int = 3
     mbg: bool = True
     """With the MBG each branch has twice the channels of the one before; without it, as many."""
     ifm: bool = True
@@ -46,7 +47,24 @@ class Architecture:
         return [self.branch_width * (2**level if self.mbg else 1) for level in range(self.branches)]
 
 
-LITE = Architecture(front="mobilenetv4", depthwise_fusion=True, regression_widths=(64, 64), doubles_up_to_px=720)
+LITE = Architecture(
+    front="mobilenetv4",
+    units_per_block=1,
+    ifm=False,
+    fusion="ungated",
+    depthwise_fusion=True,
+    regression_widths=(64, 64),
+    doubles_up_to_px=720,
+)
+LARGE = Architecture(
+    front="dinov2",
+    branches=0,
+    branch_width=64,
+    iem=False,
+    fusion="joined",
+    regression_widths=(64, 32),
+    doubles_up_to_px=512,
+)
 
 _PLAIN = Architecture(iem=False, fusion="joined")
 ABLATIONS = {

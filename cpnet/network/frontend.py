@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from cpnet.errors import CpnetError, describe
 from cpnet.network.blocks import ConvNorm, enlarge
-from cpnet.scoped import with_variables
+from cpnet.network.pretrained import hub_file
 
+NO_NETWORK = "start from a model with --init"
 STAGE_WIDTHS = ((64, 64), (128, 128), (256, 256, 256))
 
 
@@ -37,7 +37,7 @@ class VggFrontEnd(nn.Sequential):
 
     def load_imagenet(self) -> None:
         """Load ImageNet's weights from the hub."""
-        with safe_open(imagenet_file(self.hub_repository), "pt") as weights:
+        with safe_open(hub_file(self.hub_repository, NO_NETWORK), "pt") as weights:
             self.load_state_dict({name: weights.get_tensor(f"features.{name}") for name in self.state_dict()})
 
 
@@ -122,24 +122,10 @@ class MobileFrontEnd(nn.Module):
 
     def load_imagenet(self) -> None:
         """Load ImageNet's weights from the hub, into all but the lateral layers."""
-        with safe_open(imagenet_file(self.hub_repository), "pt") as weights:
+        with safe_open(hub_file(self.hub_repository, NO_NETWORK), "pt") as weights:
             for name, layer in self.named_modules():
                 if isinstance(layer, ConvNorm) and not name.startswith("lateral"):
                     normalisation = f"{name}.bn" if "_" in name else f"{name}.bn1"
                     on_hub = ("conv_stem", "bn1") if name == "stem" else (f"{name}.conv", normalisation)
                     for part, prefix in zip(layer, on_hub, strict=False):
                         part.load_state_dict({key: weights.get_tensor(f"{prefix}.{key}") for key in part.state_dict()})
-
-
-def imagenet_file(repository: str) -> str:
-    """The path of a front end's ImageNet weights, downloaded to the hub's cache on first use."""
-    with with_variables({"HF_HUB_DISABLE_TELEMETRY": "1"}):
-        from huggingface_hub import hf_hub_download
-
-    try:
-        return hf_hub_download(repository, "model.safetensors")
-    except OSError as error:
-        raise CpnetError(
-            f"cannot fetch the ImageNet weights {repository} from huggingface.co; "
-            f"without a network, start from a model with --init ({describe(error)})"
-        ) from error

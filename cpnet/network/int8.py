@@ -20,7 +20,8 @@ FAINTEST_SHARE = 0.01
 
 def heavy_convolutions(network: CPNet) -> dict[str, nn.Conv2d]:
     """Pick, by name, the convolutions that gain from 8 bits. Depthwise ones gain little, and lose the most."""
-    spared = SPARED[network.architecture.front]
+    if not (spared := SPARED.get(network.architecture.front)):
+        return {}
     return {
         name: layer
         for name, layer in network.named_modules()

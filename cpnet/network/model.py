@@ -7,22 +7,22 @@ from torch import Tensor, nn
 from cpnet.maps.grid import STRIDE
 from cpnet.network.architecture import Architecture
 from cpnet.network.blocks import FEU, IEM, MBG, MRFF, ConvNorm, Convolution, one_operator
+from cpnet.network.dino import Adapted, DinoFrontEnd
 from cpnet.network.frontend import MobileFrontEnd, VggFrontEnd
 
 DENSITY_SCALE = 100.0
 """The last layer works in hundredths of a person per cell, which puts a crowd's values near 1."""
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
-UNITS_PER_BLOCK = 3
 
 
 class Stage(nn.ModuleList):
     """One feature extraction block per branch, side by side."""
 
     def __init__(self, widths: list[int], architecture: Architecture) -> None:
+        units = range(architecture.units_per_block)
         super().__init__(
-            nn.Sequential(*(FEU(width, architecture.ifm, architecture.skip) for _ in range(UNITS_PER_BLOCK)))
-            for width in widths
+            nn.Sequential(*(FEU(width, architecture.ifm, architecture.skip) for _ in units)) for width in widths
         )
 
     def forward(self, branches: list[Tensor]) -> list[Tensor]:
@@ -42,8 +42,7 @@ class CPNet(nn.Module):
         widths = architecture.widths
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD).view(1, 3, 1, 1), persistent=False)
-        light = architecture.front == "mobilenetv4"
-        self.front = MobileFrontEnd() if light else VggFrontEnd(architecture.front_width_divisor)
+        self.front = _front_end(architecture)
         self.reduce = ConvNorm(self.front.out_channels, architecture.branch_width, kernel=1)
         self.stage2, self.stage3, self.stage4 = (Stage(widths[:count], architecture) for count in (1, 2, 3))
         self.mbg2, self.mbg3 = (self._generator(widths[level - 1]) if widths[level:] else None for level in (1, 2))
@@ -92,11 +91,19 @@ class CPNet(nn.Module):
 
     @torch.no_grad()
     def fold_normalisation(self) -> None:
-        """Merge each batch normalisation into its convolution. For inference only."""
+        """Merge each batch normalisation into its convolution, and each adapter into its matrix. For inference only."""
         for layer in self.eval().modules():
+            if isinstance(layer, Adapted):
+                layer.merge()
             if isinstance(layer, ConvNorm) and isinstance(layer[1], nn.BatchNorm2d):
                 layer[0].weight, layer[0].bias = map(nn.Parameter, layer.folded())
                 layer[1] = nn.Identity()
+
+
+def _front_end(architecture: Architecture) -> VggFrontEnd | MobileFrontEnd | DinoFrontEnd:
+    if architecture.front == "vgg16":
+        return VggFrontEnd(architecture.front_width_divisor)
+    return MobileFrontEnd() if architecture.front == "mobilenetv4" else DinoFrontEnd()
 
 
 @one_operator

@@ -67,8 +67,8 @@ class Operators:
         return self._node("Softplus", features)
 
     def linear(self, features: str, weight: str, bias: str) -> str:
-        """Apply a dense layer to (batch, channels)."""
-        return self._node("Gemm", features, weight, bias, transB=1)
+        """Apply a dense layer along the last axis."""
+        return self._node("Add", self._node("MatMul", features, self._node("Transpose", weight)), bias)
 
     def conv2d(
         self,
@@ -106,7 +106,11 @@ class Operators:
         if factor == 1:
             return features
         enlarged = self._node("Resize", features, None, np.array([1, 1, factor, factor], np.float32), mode="linear")
-        return self._node("Slice", enlarged, [0, 0], self._node("Shape", like, start=2), [2, 3])
+        return self.cropped(enlarged, like)
+
+    def cropped(self, features: str, like: str) -> str:
+        """Crop to the size that `like` has when the graph runs."""
+        return self._node("Slice", features, [0, 0], self._node("Shape", like, start=2), [2, 3])
 
     def trimmed(self, density: str, like: str) -> str:
         """Crop a density to the cells of the pixels `like`, whatever their size."""

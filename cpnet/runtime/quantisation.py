@@ -17,7 +17,7 @@ from cpnet.runtime.hardware import best_device, has_bfloat16, has_gpu, has_vnni
 from cpnet.weights import Quantisation, Weights
 
 MIN_IMAGES = 16
-MAX_IMAGES = {"vgg16": 16, "mobilenetv4": 64}
+MAX_IMAGES = {"vgg16": 16, "mobilenetv4": 64, "dinov2": 16}
 # The last layers' values grow with the crowd, and clipping them would undercount the densest.
 GROWING, HEADROOM = ("mrff", "regression"), 2
 DENSE_CROWD = 500

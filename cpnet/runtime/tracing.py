@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from cpnet.runtime.operators import Graph, Operators
+from cpnet.runtime.operators import Graph
+from cpnet.runtime.transformer_operators import TransformerOperators
 
 # Computed ahead, the weights would arrive as floats, and no runtime would multiply them as integers.
 ALWAYS_RECORDED = (torch.fake_quantize_per_channel_affine,)
@@ -28,7 +29,7 @@ def trace(network: nn.Module, example: Tensor, graph: Graph, source: str) -> str
 class _Recorder(TorchFunctionMode):
     def __init__(self, graph: Graph, names: dict[Tensor, str]) -> None:
         super().__init__()
-        self._graph, self._operators = graph, Operators(graph)
+        self._graph, self._operators = graph, TransformerOperators(graph)
         self.names = names
         """Of the tensors that the graph computes. All others are constants."""
 

@@ -17,7 +17,7 @@ WEIGHTS_FILE = "model.safetensors"
 MODEL_NAME = r"[^/@:\s]+(?: [^/@:\s]+)*"
 SERVING_REQUIREMENTS = (
     *("mlflow", "torch", "openvino", "onnx", "numpy", "pandas", "pillow", "safetensors", "shapely", "simplejpeg"),
-    *("filelock", "platformdirs"),
+    *("filelock", "platformdirs", "huggingface_hub"),
 )
 
 

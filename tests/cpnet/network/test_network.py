@@ -84,9 +84,9 @@ def test_no_pixel_beyond_a_front_ends_reach_matters(front):
     assert 640 - front.reach_px <= rows.min() < rows.max() < 672 + front.reach_px
 
 
-def test_the_light_network_has_the_same_body():
+def test_the_light_network_has_each_of_the_papers_modules():
     modules = [type(module).__name__ for module in CPNet(LITE).modules()]
-    assert [modules.count(name) for name in ("FEU", "MBG", "IEM", "MRFF")] == [18, 2, 2, 1]
+    assert [modules.count(name) for name in ("FEU", "MBG", "IEM", "MRFF")] == [6, 2, 2, 1]
 
 
 def test_the_light_front_end_computes_what_timms_mobilenet_does():
