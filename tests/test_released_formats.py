@@ -1,6 +1,5 @@
 """What each release stored, kept under fixtures/ as it wrote it, must open whole."""
 
-import hashlib
 import json
 import shutil
 import sqlite3
@@ -10,14 +9,11 @@ from typing import NamedTuple
 
 import mlflow
 import pytest
-import shapely
 from deltalake import DeltaTable
 from safetensors import safe_open
 
 import cpnet
 from cpnet.cameras.origin import find_origin
-from cpnet.maps.regions import Region
-from cpnet.training.setup import Method, Setup
 from pipelines.count.job import Footage, Job, Model, Output
 from pipelines.datasets.preparation import load_labelled
 from pipelines.models import registry
@@ -112,10 +108,3 @@ def test_stored_hashes_of_settings_are_still_those_of_the_same_settings(release)
         assert (job.settings_hash(origin.settings, row["file"]), job.model.name) == (row["settings"], row["model"])
         assert row["feed"] in (None, origin.feed)
     assert job.settings_hash(footage.cameras.default, "a.tar") == "e9127c006009"
-
-
-def test_an_unfinished_training_of_0_3_0_is_still_the_same_training():
-    examples = load_labelled([str(Path(__file__).with_name("fixtures") / "0.3.0/prepared")]).examples
-    examples = [example.within(Region.of(shapely.box(0, 0, 0.9, 1))) for example in examples]
-    identity = Setup(Method("steady"), examples, 2048, None).identity
-    assert hashlib.sha256(f"({identity}, 'cpnet')".encode()).hexdigest()[:16] == "4df49f188bc22d41"

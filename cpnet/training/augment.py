@@ -3,10 +3,11 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageChops, ImageFilter, ImageOps
+from PIL import Image, ImageChops, ImageFilter
 
-from cpnet.maps.density import inside
+from cpnet.maps.grid import STRIDE
 from cpnet.media.pictures import Floats, encoded
+from cpnet.training.sources import Decoded
 
 # People label only the heads that they can see. Erasing heads but not their labels teaches overcounting.
 MIN_SPACING_PX = 10.0
@@ -14,26 +15,46 @@ MIN_SPACING_PX = 10.0
 COARSE_SPACING_PX, THIN_SPACING_PX = 7.0, 4.5
 FARTHEST_SCALE, DISTANT_SCALE = 1 / 8, 1 / 4
 SHRUNK_SHARE, ENLARGED_SHARE = 0.2, 0.25
+HEAD_RANGE_PX, USUAL_HEAD_PX, MAX_SCALE = (5.0, 64.0), 24.0, 3.0
+# In a picture smaller than this, people would vanish.
+MIN_PICTURE_PX = 128
 
 
-def random_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> float:
-    """Draw a scale from a third of `usual` to 3, mostly near `usual`, but none at which heads run together."""
+def detail_px(source: Decoded) -> float:
+    """Return the length that must stay visible for an image's people to be told apart."""
+    if source.head_px is None or not source.head_px.any():
+        return source.spacing_px
+    return min(source.spacing_px, float(np.median(source.head_px[source.head_px > 0])))
+
+
+def random_scale(source: Decoded, distant: bool, rng: np.random.Generator) -> float:
+    """Draw a scale for an image, but none at which its heads run together."""
+    least = MIN_PICTURE_PX / max(source.pixels.shape)
+    if source.head_px is None and len(source.heads_xy):
+        if distant:
+            return _distant_scale(source.scale, source.spacing_px, least, rng)
+        return _crowd_scale(source.scale, source.spacing_px, rng)
+    # Empty pictures are scaled like those with boxes, or the scale itself would tell them apart.
+    head_px = min(detail_px(source), 1e3) if len(source.heads_xy) else USUAL_HEAD_PX
+    low, high = np.clip(np.divide(HEAD_RANGE_PX, head_px), min(least, 1), MAX_SCALE)
+    return float(low * (high / low) ** (rng.random() * (0.25 if distant else 1)))
+
+
+def _crowd_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> float:
+    """From a third of `usual` to 3, and mostly near `usual`."""
     smallest = min(max(1 / 3, MIN_SPACING_PX / (usual * spacing_px)), 0.8)
     kind = rng.random()
-    low, high = (
-        (smallest, 0.8) if kind < SHRUNK_SHARE else (1.4, 3 / usual) if kind > 1 - ENLARGED_SHARE else (0.8, 1.4)
-    )
+    low, high = (0.8, 1.4)
+    if kind < SHRUNK_SHARE or kind > 1 - ENLARGED_SHARE:
+        low, high = (smallest, 0.8) if kind < SHRUNK_SHARE else (1.4, MAX_SCALE / usual)
     return float(usual * low * (high / low) ** rng.random())
 
 
-def distant_scale(usual: float, spacing_px: float, filling: float, rng: np.random.Generator) -> float:
-    """Draw a scale at which a thin crowd's people are a few pixels tall. A dense crowd is distant as it is.
-
-    It is no less than `filling`, at which the picture fills its tile: in a small picture, people would vanish.
-    """
+def _distant_scale(usual: float, spacing_px: float, least: float, rng: np.random.Generator) -> float:
+    """A thin crowd's people become a few pixels tall. A dense crowd is distant as it is."""
     smallest = max(FARTHEST_SCALE, THIN_SPACING_PX / spacing_px)
     thin = smallest * (DISTANT_SCALE / smallest) ** rng.random() ** 2
-    return float(min(usual, max(filling, thin if smallest <= DISTANT_SCALE else MIN_SPACING_PX / spacing_px)))
+    return float(min(usual, max(least, thin if smallest <= DISTANT_SCALE else MIN_SPACING_PX / spacing_px)))
 
 
 def random_stretch(rng: np.random.Generator) -> Floats:
@@ -42,14 +63,17 @@ def random_stretch(rng: np.random.Generator) -> Floats:
     return np.array([stretch, 1 / stretch], np.float32)
 
 
-def tilt(image: Image.Image, points_xy: Floats, rng: np.random.Generator) -> tuple[Image.Image, Floats]:
-    """Now and then, turn the image and its heads about the middle, as at the sides of a wide lens."""
+def turn(image: Image.Image, target: Floats, freely: bool, rng: np.random.Generator) -> tuple[Image.Image, Floats]:
+    """Now and then, tilt an image and its target, as at the sides of a wide lens.
+
+    Turned `freely`, upright people stand for those who lie, or are seen from overhead.
+    """
     if rng.random() > 0.15:
-        return image, points_xy
-    angle, middle = rng.uniform(-0.4, 0.4), np.divide(image.size, 2)
-    shown = points_xy[inside(points_xy, *image.size)]
-    turned = (shown - middle) @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]] + middle
-    return image.rotate(np.degrees(angle), Image.Resampling.BICUBIC), turned.astype(np.float32)
+        return image, target
+    degrees = rng.uniform(-180, 180) if freely and rng.random() < 0.5 else rng.uniform(-23, 23)
+    middle = (image.width / 2 / STRIDE, image.height / 2 / STRIDE)
+    cells = Image.fromarray(target).rotate(degrees, Image.Resampling.BILINEAR, center=middle)
+    return image.rotate(degrees, Image.Resampling.BILINEAR), np.asarray(cells)
 
 
 def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> Image.Image:
@@ -57,38 +81,39 @@ def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> 
     size = image.size
     if rng.random() < 0.1:
         image = _with_pale_darks(image, rng)
-    image = _recoloured(image, 0.6, rng)
+    if rng.random() < 0.6:
+        image = _retoned(image, rng)
+    if rng.random() < 0.18:
+        image = _in_grey(image, rng)
     # A coarse camera adds its noise and compression first, and counting then enlarges them too.
-    if rng.random() < 0.25 and (factor := rng.uniform(1.2, 3)) < spacing_px / COARSE_SPACING_PX:
+    if rng.random() < 0.3 and (factor := rng.uniform(1.2, 3)) < spacing_px / COARSE_SPACING_PX:
         image = image.resize(np.ceil(np.array(size) / factor).astype(int).tolist(), Image.Resampling.BICUBIC)
-    if rng.random() < 0.12:
+    if rng.random() < 0.06 and (smear_px := rng.uniform(0.5, 3)) < spacing_px / MIN_SPACING_PX:
+        image = image.filter(ImageFilter.BoxBlur((smear_px, smear_px * rng.random())))
+    if rng.random() < 0.1:
         image = image.filter(ImageFilter.UnsharpMask(rng.uniform(0.8, 2), int(rng.integers(50, 200)), 0))
-    if rng.random() < 0.08:
-        image = _with_noise(image, rng.uniform(2, 10), rng)
-    if rng.random() < 0.25:
-        image = _compressed(image, rng.integers(15, 80))
+    if rng.random() < 0.1:
+        image = with_noise(image, rng.uniform(2, 12), rng)
+    if rng.random() < 0.4:
+        image = _compressed(image, rng.integers(8 if spacing_px > 2 * MIN_SPACING_PX else 20, 85))
     return image.resize(size, Image.Resampling.BILINEAR)
-
-
-def second_view(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Mirror the image, and change it in other ways that must not change its count."""
-    image = _recoloured(ImageOps.mirror(image), 0.2, rng)
-    return _compressed(image, rng.integers(25, 75)) if rng.random() < 0.5 else image
 
 
 def _compressed(image: Image.Image, quality: np.integer) -> Image.Image:
     return Image.open(io.BytesIO(encoded(image, quality=int(quality))))
 
 
-def _recoloured(image: Image.Image, retoned_share: float, rng: np.random.Generator) -> Image.Image:
-    if rng.random() < retoned_share:
-        image = _retoned(image, rng)
-    return image.convert("L").convert("RGB") if rng.random() < 0.15 else image
+def _in_grey(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Under infrared light, colours' brightness is all different, and dark clothes and hair may be pale."""
+    if rng.random() < 0.6:
+        return image.convert("L").convert("RGB")
+    grey = image.convert("L", (*rng.dirichlet([0.7] * 3).tolist(), 0))
+    return (ImageChops.invert(grey) if rng.random() < 0.2 else grey).convert("RGB")
 
 
 def _retoned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Another exposure, gamma, haze and white balance; now and then, dusk."""
-    exposure = rng.uniform(0.25, 0.6) if rng.random() < 0.12 else rng.uniform(0.75, 1.3)
+    """Another exposure, gamma, haze and white balance; now and then, dusk or night."""
+    exposure = rng.uniform(0.2, 0.6) if rng.random() < 0.12 else rng.uniform(0.75, 1.3)
     gains = exposure * rng.uniform(0.88, 1.12, (3, 1))
     black = rng.uniform(-0.05, 0.15) * exposure
     curves = black + (gains - black) * np.linspace(0, 1, 256) ** (2 ** rng.uniform(-0.5, 0.5))
@@ -106,14 +131,7 @@ def _with_pale_darks(image: Image.Image, rng: np.random.Generator) -> Image.Imag
     return Image.composite(pale, image, ImageChops.multiply(darkness, patches))
 
 
-def blank_frame(size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
-    """What a covered, dazzled or disconnected camera sends: a flat colour or static."""
-    grey = int(rng.choice([0, 255, int(rng.integers(256)), int(rng.integers(256))]))
-    colour = (grey,) * 3 if rng.random() < 0.8 else tuple(rng.integers(256, size=3).tolist())
-    image = Image.new("RGB", size, colour)
-    return _with_noise(image, 2 ** rng.uniform(1, 7), rng) if rng.random() < 0.6 else image
-
-
-def _with_noise(image: Image.Image, sigma: float, rng: np.random.Generator) -> Image.Image:
+def with_noise(image: Image.Image, sigma: float, rng: np.random.Generator) -> Image.Image:
+    """Add a sensor's noise, in grey or in colour."""
     noise = rng.standard_normal((image.height, image.width, rng.choice([1, 3])), np.float32) * sigma
     return Image.fromarray(np.clip(np.asarray(image) + noise, 0, 255).astype(np.uint8))

@@ -20,10 +20,11 @@ from cpnet.media.pictures import Floats, Pixels
 from cpnet.network.model import CPNet
 from cpnet.runtime.enlarging import with_enlarging
 from cpnet.runtime.hardware import best_device, reduced_precision
-from cpnet.training.crops import CACHE_BYTES, Batch, Crops
-from cpnet.training.losses import LOSSES, consistency_loss
+from cpnet.training.crops import Batch, Crops
+from cpnet.training.losses import LOSSES
 from cpnet.training.optimisers import Optimisers
 from cpnet.training.recipes import Recipe
+from cpnet.training.sources import cache_bytes
 from cpnet.training.state import TrainingState
 
 EPOCH_DECAY = 0.995
@@ -89,13 +90,16 @@ class Trainer:
         self.state = TrainingState(network, Optimisers(network, recipe), scaler)
         if resume_from:
             self.state.restore(resume_from)
-        self.model = nn.parallel.DistributedDataParallel(network) if self.workers > 1 else network
+        self.model: nn.Module = network
+        if self.workers > 1:
+            # Only running statistics ever change, and a frozen transformer's buffers are hundreds of megabytes.
+            self.model = nn.parallel.DistributedDataParallel(network, broadcast_buffers=recipe.normalisation_steps > 0)
 
     def run(self) -> Iterator[Step]:
         """Train to the end, yielding after each step. The best weights are then in `state.best_weights`."""
         state = self.state
-        started = time.monotonic() - state.elapsed_s
         batches = iter(self.feed(self._shares()))
+        started = time.monotonic() - state.elapsed_s
         steps_per_round = math.ceil(self.recipe.validate_every * len(self.training) / self.recipe.batch_size)
         while self._done() < 1:
             learning_rate = self._learning_rate()
@@ -138,12 +142,15 @@ class Trainer:
             yield list(range(step * size + self.rank, (step + 1) * size, self.workers))
 
     def _load(self, shares: Iterator[list[int]]) -> Iterable[Any]:
-        crops: Any = Crops(self.training, self.recipe, CACHE_BYTES // max(1, self.loader_processes))
+        crops: Any = Crops(self.training, self.recipe, cache_bytes(self.workers))
+        if self.loader_processes:
+            crops.sources.preload(self.loader_processes)
         return DataLoader(
             crops,
             batch_sampler=shares,
             collate_fn=default_convert,
             num_workers=self.loader_processes,
+            multiprocessing_context="fork" if self.loader_processes else None,
             pin_memory=self.device.type == "cuda",
         )
 
@@ -153,19 +160,19 @@ class Trainer:
     def _optimise(self, pixels: Tensor, target: Tensor, learning_rate: float) -> float:
         network, scaler = self.state.network, self.state.scaler
         # A few crops' statistics swing with their crowds and hide the density that is to be learnt.
-        network.train(self.state.step < self.recipe.normalisation_steps and self._done() < NORMALISATION_SHARE)
-        for layer in network.modules() if network.training else ():
+        is_live = self.state.step < self.recipe.normalisation_steps and self._done() < NORMALISATION_SHARE
+        if network.training != is_live:
+            network.train(is_live)
+        for layer in network.modules() if is_live else ():
             if isinstance(layer, nn.BatchNorm2d):
                 # The first batches replace the initial statistics outright, which a short run would freeze in.
                 layer.momentum = max(NORMALISATION_MOMENTUM, 1 / (self.state.step + 1))
         with self._autocast():
             predicted = self.model(pixels.to(self.device, non_blocking=True))
-        loss = LOSSES[self.recipe.loss](predicted, target.to(self.device, non_blocking=True))
-        crops = len(pixels)
-        if self.recipe.consistency:
-            loss, crops = loss + consistency_loss(predicted), crops // 2
+        known = (target := target.to(self.device, non_blocking=True)) >= 0
+        loss = LOSSES[self.recipe.loss](predicted * known, target * known)
         # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
-        loss = loss * (crops * self.workers / self.recipe.batch_size)
+        loss = loss * (len(pixels) * self.workers / self.recipe.batch_size)
         network.zero_grad()
         torch.autograd.backward(scaler.scale(loss))
         self.state.optimisers.step(learning_rate, scaler)
@@ -173,8 +180,9 @@ class Trainer:
 
     def _validate(self) -> dict[str, Any]:
         if self.workers > 1:
-            for statistics in self.state.network.buffers():
-                dist.broadcast(statistics, src=0)
+            for name, statistics in self.state.network.named_buffers():
+                if "running_" in name:
+                    dist.broadcast(statistics, src=0)
         share = self.validation[self.rank :: self.workers]
         scores = self._gather([score(e, self.predict(e), (e.width, e.height)) for e in share])
         _refuse_collapse(scores, self.state.step)
@@ -200,6 +208,8 @@ def check_training(recipe: Recipe, training: Sequence[Example], validation: Sequ
     """Raise UsageError if these images and workers could not train a model."""
     if len(training) + len(validation) < 2 or not validation:
         raise UsageError("training needs at least two training images")
+    if counted := next((example for example in [*training, *validation] if example.is_count_only), None):
+        raise UsageError(f"{counted.name} has only a count, which can score a model; to train, mark each person")
     if not any(len(example.points_xy) for example in training):
         raise UsageError("no training image has a labelled head, so the model could only learn to answer zero")
     if workers > recipe.batch_size:

@@ -15,23 +15,30 @@ class Optimisers:
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self.max_gradient_norm = recipe.max_gradient_norm
-        self.trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.trained: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
         # Muon takes matrices only, so it is given views of the kernels.
         self.matrices = {
             kernel: _as_matrix(kernel.detach())
             for kernel in self.trained
             if recipe.optimiser == "muon" and kernel.ndim == 4 and min(kernel.shape[:2]) >= MUON_MIN_SIDE
         }
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.trained if p.ndim > 1 and p not in self.matrices]},
-            {"params": [p for p in self.trained if p.ndim <= 1], "weight_decay": 0.0},
-        ]
+        front = {parameter for name, parameter in network.named_parameters() if name.startswith("front.")}
+
+        def groups(members: dict[Tensor, Tensor], **settings: float) -> list[dict[str, Any]]:
+            return [
+                {"params": chosen, "rate": rate, **settings}
+                for is_front, rate in ((True, recipe.front_rate), (False, 1.0))
+                if (chosen := [given for own, given in members.items() if (own in front) == is_front])
+            ]
+
+        plain = groups({p: p for p in self.trained if p.ndim > 1 and p not in self.matrices})
+        plain += groups({p: p for p in self.trained if p.ndim <= 1}, weight_decay=0.0)
         self.members: dict[str, torch.optim.Optimizer] = {
-            "adam": torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, foreach=True)
+            "adam": torch.optim.AdamW(plain, weight_decay=recipe.weight_decay, foreach=True)
         }
         if self.matrices:
             self.members["muon"] = torch.optim.Muon(
-                list(self.matrices.values()), weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"
+                groups(self.matrices), weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"
             )
 
     def step(self, learning_rate: float, scaler: torch.amp.GradScaler) -> None:
@@ -41,7 +48,7 @@ class Optimisers:
         for optimiser in self.members.values():
             scaler.unscale_(optimiser)
             for group in optimiser.param_groups:
-                group["lr"] = learning_rate
+                group["lr"] = learning_rate * group["rate"]
         norm = nn.utils.clip_grad_norm_(self.trained, self.max_gradient_norm) if self.max_gradient_norm else None
         # The scaler skips only the optimiser whose gradients overflowed, but clipping has spread that to all.
         overflowed = scaler.is_enabled() and norm is not None and not norm.isfinite()

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from cpnet.errors import UsageError
 from cpnet.maps.density import Kernel
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
-from cpnet.network.architecture import ABLATIONS, LITE, Architecture
+from cpnet.network.architecture import ABLATIONS, LARGE, LITE, Architecture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +24,8 @@ class Recipe:
     """Beyond crops and flips: other scales, colours, blur, compression, and blank frames."""
     distant_share: float = 0.0
     """Of varied crops, those that are a mosaic of pictures as if seen from far away."""
-    consistency: bool = False
-    """Consistency regularisation: each crop is also shown mirrored and degraded, and both must count the same."""
+    shares: Mapping[str, float] | None = None
+    """By data set, how often a crop draws on it. Without these, each image has its turn."""
     kernel: Kernel = field(default_factory=Kernel)
     loss: Literal["euclidean-ssim", "poisson"] = "euclidean-ssim"
     batch_size: int = 4
@@ -34,6 +34,8 @@ class Recipe:
     """An epoch is one crop of each training image."""
     optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: float = 1e-4
+    front_rate: float = 1.0
+    """The front end's learning rate, as a share of the rest's."""
     schedule: Literal["exponential", "cosine"] = "exponential"
     weight_decay: float = 0.0
     max_gradient_norm: float | None = None
@@ -67,6 +69,10 @@ GENERAL = Recipe(
 FOR_MOBILENET: dict[str, Any] = {"train_front": True, "crop_hw": (512, 512), "batch_size": 6}
 # Its statistics are ImageNet's, which are better than those of a few crops.
 LIGHT = replace(GENERAL, **FOR_MOBILENET, architecture=LITE, learning_rate=2.5e-4, epochs=100, normalisation_steps=0)
+# A crop is one tile.
+FOR_DINO: dict[str, Any] = {"train_front": True, "crop_hw": (432, 432), "batch_size": 4}
+TEACHER = replace(GENERAL, **FOR_DINO, architecture=LARGE, learning_rate=2e-4)
+BY_FRONT = {LITE.front: FOR_MOBILENET, LARGE.front: FOR_DINO}
 TINY = replace(
     GENERAL,
     architecture=Architecture(front_width_divisor=8, branch_width=8, regression_widths=(16, 16)),
@@ -80,11 +86,10 @@ TINY = replace(
     learning_rate=5e-3,
 )
 FINE_TUNE = replace(GENERAL, distant_share=0.0, epochs=150, learning_rate=2e-4, validate_every=50)
-CONSISTENT = replace(GENERAL, consistency=True, batch_size=4, learning_rate=2e-4, epochs=40, validate_every=10)
 RECIPES = {
     "general": GENERAL,
     "lite": LIGHT,
-    "steady": CONSISTENT,
+    "large": TEACHER,
     "fine-tune": FINE_TUNE,
     "paper": PAPER,
     "tiny": TINY,
@@ -110,9 +115,7 @@ def adjusted(
 ) -> Recipe:
     """Apply a user's changes to a recipe, and fit it to the model that it starts from and to the data's size cap."""
     if initial:
-        own = FOR_MOBILENET if initial.front == LITE.front and not recipe.train_front else {}
-        if own and recipe.consistency:
-            own = own | {"batch_size": own["batch_size"] // 2}
+        own = {} if recipe.train_front else BY_FRONT.get(initial.front, {})
         # Statistics learnt from a whole data set are better than those of a few new frames.
         recipe = replace(recipe, **own, architecture=initial, normalisation_steps=0)
     recipe = replace(recipe, architecture=recipe.architecture.under_cap(max_side))

@@ -54,7 +54,7 @@ class Setup:
     @property
     def identity(self) -> str:
         """The same for trainings that can resume each other. Checkpoints are stored under its hash."""
-        return f"{self.recipe!r}, {self.origin!r}".replace(" consistency=", " twins=")  # The field's stored name.
+        return f"{self.recipe!r}, {self.origin!r}"
 
     def network(self) -> CPNet:
         """Build the network that training starts from."""

@@ -13,12 +13,11 @@ from ray.train.v2.api.config import ScalingConfig
 from ray.util.queue import Empty, Queue
 
 from cpnet.errors import CpnetError
-from cpnet.training.crops import CACHE_BYTES
 from cpnet.training.loop import Step
 from cpnet.training.state import CHECKPOINT_FILE
 from pipelines import storage
 from pipelines.cluster.connection import on_node, ray_cluster
-from pipelines.cluster.sizing import size_training
+from pipelines.cluster.sizing import Size, size_training
 from pipelines.train.streaming import CropStream
 from pipelines.train.worker import OneMachineConfig, Task, train_on_worker
 
@@ -30,14 +29,12 @@ RESIZE_EVERY_S = 120.0
 def fit(task: Task, workers: int | None, folder: str, on_step: Callable[[Step], None]) -> str:
     """Train, resuming from the checkpoint in `folder` if it has one. Returns the last checkpoint's URL."""
     with ray_cluster() as cluster:
-        size, batch_size = size_training(cluster, workers, task.recipe.batch_size), task.recipe.batch_size
+        batch_size = task.recipe.batch_size
+        size = size_training(cluster, workers, batch_size, is_frozen=not task.recipe.normalisation_steps)
         log.info(f"{size.workers} {'GPU' if size.on_gpus else 'CPU'} worker(s) share a batch of {batch_size}.")
         events = Queue(actor_options={"num_cpus": 0, "label_selector": on_node()})
         one_machine = len(cluster.at_most) == 1
-        # On one machine's CPUs, cropping a set that stays decoded in memory costs less than streaming it.
-        decoded_bytes = sum(3 * example.width * example.height for example in task.training)
-        streamed = size.on_gpus or not one_machine or decoded_bytes > CACHE_BYTES
-        feed = CropStream(task.training, task.recipe, size.cpus_each) if streamed else None
+        feed = CropStream(task.training, task.recipe, size.cpus_each) if _is_streamed(size, one_machine) else None
         s3 = None if storage.is_local(folder) else PyFileSystem(FSSpecHandler(storage.filesystem(folder)))
         trainer = TorchTrainer(
             train_on_worker,
@@ -67,6 +64,11 @@ def fit(task: Task, workers: int | None, folder: str, on_step: Callable[[Step], 
             raise CpnetError(f"training failed, and the same command resumes it: {last_line}") from error
     assert checkpoint
     return f"{'s3://' if s3 else ''}{checkpoint.path}/{CHECKPOINT_FILE}"
+
+
+def _is_streamed(size: Size, one_machine: bool) -> bool:
+    """On one machine's CPUs, cropping tasks would wait for the very cores that wait for them."""
+    return size.on_gpus or not one_machine
 
 
 def _in_background(call: Callable[[], ray.train.Result]) -> Future[ray.train.Result]:

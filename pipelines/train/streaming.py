@@ -7,8 +7,9 @@ from typing import Any
 from ray.data import DataContext, ExecutionResources, TaskPoolStrategy
 
 from cpnet.examples import Example
-from cpnet.training.crops import CACHE_BYTES, Batch, Crops
+from cpnet.training.crops import Batch, Crops
 from cpnet.training.recipes import Recipe
+from cpnet.training.sources import CACHE_BYTES
 from pipelines.cluster.connection import on_node, quieten_ray_data
 from pipelines.cluster.executor import RowFunction, dataset_of, objects_of
 

@@ -8,7 +8,7 @@ import torch
 
 from cpnet.errors import CpnetError, UsageError
 from cpnet.network.architecture import ABLATIONS
-from cpnet.training.crops import Crops
+from cpnet.training.crops import UNKNOWN, Crops
 from cpnet.training.loop import Trainer, fresh_network
 from cpnet.training.recipes import PAPER, TINY, find_recipe
 
@@ -67,8 +67,8 @@ def test_muon_moves_the_kernels_that_the_network_uses(toy_splits):
     assert not any(torch.equal(kernel, old) for kernel, old in before.items())
 
 
-def test_the_second_views_of_workers_shares_add_up_to_the_whole_batch(toy_splits):
-    recipe = replace(TINY, consistency=True, normalisation_steps=0, mixed_precision=False, batch_size=5)
+def test_workers_shares_add_up_to_the_whole_batch(toy_splits):
+    recipe = replace(TINY, normalisation_steps=0, mixed_precision=False, batch_size=5)
     samples = Crops(toy_splits[0], recipe)
 
     def first_loss(**options):
@@ -76,6 +76,23 @@ def test_the_second_views_of_workers_shares_add_up_to_the_whole_batch(toy_splits
 
     shares = [first_loss(feed=lambda _, own=own: [samples.batch(own)]) for own in ([0, 2, 4], [1, 3])]
     assert sum(shares) == pytest.approx(first_loss(), rel=1e-4)
+
+
+def test_what_an_ignored_part_shows_does_not_reach_the_loss(toy_splits):
+    recipe = replace(TINY, normalisation_steps=0, mixed_precision=False)
+    pixels, target = Crops(toy_splits[0], recipe).batch(range(8))
+    trainer = trainer_for(recipe, toy_splits, feed=lambda _: [(pixels, target * 0 + UNKNOWN)])
+    assert next(trainer.run()).loss == pytest.approx(0, abs=1e-6)
+    assert not any(p.grad.any() for p in trainer.state.network.parameters() if p.grad is not None)
+
+
+def test_the_front_end_learns_at_its_own_rate(toy_splits):
+    trainer = trainer_for(replace(SHORT, front_rate=0.0), toy_splits)
+    before = {name: p.clone() for name, p in trainer.state.network.named_parameters()}
+    next(trainer.run())
+    moved = {name for name, p in trainer.state.network.named_parameters() if not torch.equal(p, before[name])}
+    assert "output.weight" in moved
+    assert not any(name.startswith("front.") for name in moved)
 
 
 @pytest.mark.parametrize(("bias", "word"), [(-200.0, "collapsed"), (float("nan"), "diverged")])

@@ -3,7 +3,7 @@ import pytest
 import torch
 from skimage.metrics import structural_similarity
 
-from cpnet.training.losses import LOSSES, consistency_loss, euclidean_ssim
+from cpnet.training.losses import LOSSES, euclidean_ssim
 
 TARGET, PREDICTED = np.random.default_rng(0).random((2, 37, 50), np.float32) / 100
 PREDICTED = (TARGET + PREDICTED) / 2
@@ -27,14 +27,3 @@ def test_a_loss_is_least_at_the_truth_and_lifts_an_empty_map(loss):
     loss(nothing, target).backward()
     assert nothing.grad.isfinite().all()
     assert nothing.grad.sum() < 0
-
-
-def test_second_views_are_drawn_together_without_shrinking_their_count():
-    crop = torch.tensor(TARGET)[None] * torch.linspace(1, 20, 50)
-    assert consistency_loss(torch.cat([crop, crop.flip(-1)])).item() == pytest.approx(0, abs=1e-8)
-    assert consistency_loss(torch.cat([crop, crop])) > 0.1
-    gains = torch.tensor([1.0, 0.8], requires_grad=True)
-    consistency_loss(torch.cat([crop, crop.flip(-1)]) * gains[:, None, None]).backward()
-    lowering, raising = (gains.grad * gains).tolist()
-    assert lowering > 0
-    assert raising == pytest.approx(-lowering, rel=0.01)

@@ -1,12 +1,12 @@
-from cpnet.network.architecture import LITE
-from cpnet.training.recipes import CONSISTENT, GENERAL, adjusted, find_recipe
+from cpnet.network.architecture import LARGE, LITE
+from cpnet.training.recipes import GENERAL, adjusted, find_recipe
 
 
 def test_the_learning_rate_follows_the_batch_unless_it_is_given():
     assert adjusted(GENERAL, {"batch_size": 4 * GENERAL.batch_size}).learning_rate == 2 * GENERAL.learning_rate
     assert adjusted(GENERAL, {"batch_size": 64, "learning_rate": 0.1}).learning_rate == 0.1
     assert adjusted(GENERAL, {}, LITE).train_front
-    assert 2 * adjusted(CONSISTENT, {}, LITE).batch_size == adjusted(GENERAL, {}, LITE).batch_size
+    assert adjusted(GENERAL, {}, LARGE).crop_hw == (432, 432)
 
 
 def test_frames_shrunk_to_a_low_cap_are_not_enlarged_in_training_as_they_are_not_in_counting():

@@ -23,6 +23,11 @@ def test_training_is_sized_for_the_cluster_at_its_largest(cluster, asked, size):
     assert size_training(cluster, asked, batch_size=16) == size
 
 
+def test_with_frozen_normalisation_a_small_batch_has_a_worker_for_each_core():
+    assert size_training(cluster_of([(2, 0)]), None, batch_size=6) == Size(1, 2, False)
+    assert size_training(cluster_of([(2, 0)]), None, batch_size=6, is_frozen=True) == Size(2, 1, False)
+
+
 def test_a_request_beyond_the_autoscalers_limit_is_refused():
     with pytest.raises(UsageError, match="has 2 GPUs at most, even when it has grown"):
         size_training(cluster_of([], at_most=[(8, 1)] * 2), 3, batch_size=16)

@@ -62,7 +62,7 @@ def test_a_killed_training_ends_as_one_left_alone_in_the_same_run(toy_data, toy_
     assert {point.step for point in tracker.get_metric_history(version.run_id, "val_mae")} >= {72, 216}
     assert len(read_weights(out).seen_images) == 40
     # The run that is left alone streams its crops through Ray Data, which must not matter either.
-    monkeypatch.setattr("pipelines.train.launch.CACHE_BYTES", 0)
+    monkeypatch.setattr("pipelines.train.launch._is_streamed", lambda *_: True)
     alone = tmp_path / "alone.safetensors"
     assert run(*arguments[:-4], "--register", "alone", "--out", alone).status == 0
     torch.testing.assert_close(load_file(out), load_file(alone), rtol=0, atol=0)

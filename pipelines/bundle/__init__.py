@@ -1,0 +1,1 @@
+"""Trains the bundled models from public data, without Ray or MLflow."""

@@ -1,0 +1,43 @@
+"""Trains a bundled model from public data, on a CPU or a GPU. The same command resumes.
+
+python -m pipelines.bundle cpnet-lite DATA --work WORK --minutes 14
+"""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+
+from cpnet.errors import CpnetError
+from cpnet.weights import SUFFIX, read_weights
+from pipelines.bundle.training import MODELS, corpus, plan, train
+
+TEACHER = "cpnet-large"
+
+
+def main() -> None:
+    """Run the command."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("data", help="the folder that holds the sets of docs/model-card.md")
+    parser.add_argument("--work", type=Path, required=True, help="for prepared data, checkpoints and the weights")
+    parser.add_argument("--minutes", type=float, required=True, help="of training")
+    parser.add_argument("--teacher", default=TEACHER, help=f"for the two smaller models; default: {TEACHER}")
+    parser.add_argument("--init", help="a model to go on from")
+    options = parser.parse_args()
+    logging.basicConfig(format="%(message)s", level=logging.INFO)
+    work = options.work.resolve()
+    try:
+        teacher = None if options.model == TEACHER else read_weights(options.teacher)
+        initial = read_weights(options.init) if options.init else None
+        setup = plan(options.model, corpus(options.data, work, teacher), options.minutes, initial)
+        state = train(setup, options.minutes, work).state
+    except CpnetError as error:
+        sys.exit(f"Error: {error}")
+    out = work / f"{options.model}{SUFFIX}"
+    out.write_bytes(setup.weights_file(state.best_weights, state.best_step, state.best_mae))
+    print(f"Wrote {out}")
+
+
+if __name__ == "__main__":
+    main()
