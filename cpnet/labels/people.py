@@ -7,10 +7,19 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from cpnet.errors import UsageError
-from cpnet.labels.tools.annotation import IGNORED, Annotation, Shape
+from cpnet.labels.tools.annotation import IGNORED, Annotation, Shape, plain_label
 from cpnet.maps.boxes import Boxed
 
-PEOPLE = re.compile(r"(person|people|pedestrian|human|head|face)s?")
+# The other classes of COCO, Pascal VOC and MOT. Any label but these might be a kind of person, or a misspelling.
+THINGS = re.compile(
+    "aeroplane|airplane|apple|backpack|banana|baseball (bat|glove)|bear|bed|bench|bicycle|bike|bird|boat|book|bottle|"
+    "bowl|broccoli|bus|cake|car|carrot|cat|cell phone|chair|clock|couch|cow|cup|dining ?table|dog|donut|elephant|"
+    "fire hydrant|fork|frisbee|giraffe|hair drier|handbag|horse|hot dog|keyboard|kite|knife|laptop|microwave|"
+    "motor(bike|cycle)|mouse|occluder|orange|oven|parking meter|pizza|potted ?plant|refrigerator|remote|sandwich|"
+    "scissors|sheep|sink|skateboard|skis|snowboard|sofa|spoon|sports ball|stop sign|suitcase|surfboard|teddy bear|"
+    "tennis racket|tie|toaster|toilet|toothbrush|traffic light|train|truck|tv(monitor)?|umbrella|van|vase|"
+    "(other)?vehicle|wine glass|zebra"
+)
 HEAD = re.compile(r"(?<![a-z])(head|face)s?(?![a-z])")
 DONT_CARE = re.compile(rf"{IGNORED}d?([ _-]?(region|area)s?)?|do(n'?t|[ _-]not)[ _-]?care|crowd")
 # The median height over width. Heads stay below this, and so do bodies that sit or are seen from above.
@@ -42,13 +51,13 @@ def pick_people(
     if skipped := Counter(s.label for s in shapes if s.label not in wanted and not DONT_CARE.fullmatch(s.label)):
         named = [f"{label or 'no label'} ({number:,})" for label, number in skipped.most_common(MAX_NAMED)]
         named += [f"{len(skipped) - MAX_NAMED} more labels"] * (len(skipped) > MAX_NAMED)
-        notes.append(f"People are the shapes labelled {', '.join(sorted(wanted))}; not counted: {', '.join(named)}.")
+        notes.append(f"Not counted as people: {', '.join(named)}.")
     if boxed := [annotation for annotation in picked if _boxes(annotation)]:
         sides = [(s.corners[2] - s.corners[0], s.corners[3] - s.corners[1]) for a in boxed for s in _boxes(a)]
         tallness = median(height / max(width, 1e-9) for width, height in sides)
         tallness *= aspect_of(boxed[0]) if boxed[0].in_shares else 1
         around, reason = (meaning.boxes, "as given") if meaning.boxes else _around(wanted, tallness)
-        notes.append(f"The boxes are read as {around}, {reason}.")
+        notes.append(f"The boxes ({', '.join(sorted(wanted)) or 'no label'}) are read as {around}, {reason}.")
         picked = [replace(annotation, boxed=around) if _boxes(annotation) else annotation for annotation in picked]
     return picked, notes
 
@@ -56,20 +65,20 @@ def pick_people(
 def _wanted(shapes: Sequence[Shape], label: str | None) -> set[str]:
     labels = sorted({shape.label for shape in shapes})
     if label is not None:
-        wanted = {label.casefold()} & {*labels} or {part.strip().casefold() for part in label.split(",")}
+        wanted = {plain_label(label)} & {*labels} or set(map(plain_label, label.split(",")))
         if missing := sorted(wanted.difference(labels)):
             raise UsageError(f"no point or box has the label {missing[0]!r}; the labels are {', '.join(labels)}")
         return wanted
     marks = [shape for shape in shapes if shape.is_point or not DONT_CARE.fullmatch(shape.label)]
     points = {shape.label for shape in marks if shape.is_point}
     labels = sorted(points or {shape.label for shape in marks})
-    people = [name for name in labels if PEOPLE.fullmatch(name)]
-    if len(labels) > 1 and (points or len(people) != 1):
+    people = labels if points else [name for name in labels if not THINGS.fullmatch(name)]
+    if len(people) > 1:
         raise UsageError(
-            f"the {'points' if points else 'boxes'} have several labels ({', '.join(labels)}); "
+            f"the {'points' if points else 'boxes'} have several labels ({', '.join(people)}); "
             "say which marks people with `prepare --label`"
         )
-    return set(people or labels)
+    return set(people)
 
 
 def _picked(annotation: Annotation, wanted: set[str], is_chosen: bool, by_points: bool) -> Annotation:

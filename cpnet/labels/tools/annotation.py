@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -78,7 +79,12 @@ class Annotation:
         corners = (min(x), min(y), max(x), max(y))
         # A click with the box tool leaves a box of no size, which nobody sees or means.
         if len(x) == 1 or corners[:2] != corners[2:]:
-            self.shapes.append(Shape((label or "").strip().casefold(), corners, len(x) == 1, is_crowd))
+            self.shapes.append(Shape(plain_label(label), corners, len(x) == 1, is_crowd))
+
+
+def plain_label(label: str | None) -> str:
+    """Return the form in which labels are compared."""
+    return unicodedata.normalize("NFKC", label or "").strip().casefold()
 
 
 @contextmanager
@@ -90,7 +96,7 @@ def reading(where: str) -> Iterator[None]:
         raise
     except KeyError as error:
         raise UsageError(f"{where}: {error} is missing") from None
-    except (ValueError, TypeError, AttributeError, IndexError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
         raise UsageError(f"{where}: {describe(error)}") from None
 
 

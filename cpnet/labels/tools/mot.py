@@ -1,9 +1,10 @@
 """MOTChallenge's gt/gt.txt: frame, track, left, top, width, height and then, if given, flag, class and visibility."""
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Sequence
 
-from cpnet.labels.tools.annotation import IGNORED, Annotation, load_lines, reading
+from cpnet.labels.tools.annotation import IGNORED, Annotation, load_lines, plain_label, reading
 
 MIN_VISIBLE = 0.25
 # Walking, riding and still people; then dummies, reflections and crowds. MOT15 has no classes, and writes -1.
@@ -17,10 +18,10 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
         return
     frames: dict[int, Annotation] = {}
     for number, line in enumerate(load_lines(content, name), start=1):
-        if not line.strip():
+        if not (cells := re.split(r'"?\s*[,;\s]\s*"?', line.strip(' \t,;"')))[0]:
             continue
         with reading(where := f"{name}, line {number}"):
-            frame, _, left, top, width, height, *rest = map(float, line.split(","))
+            frame, _, left, top, width, height, *rest = map(float, cells)
             # With ten columns, the last three are a position in the world.
             flag, label, visible = rest if len(rest) == 3 else (rest[0] if rest else 1, -1, 1)
             annotation = frames.setdefault(int(frame), Annotation(f"../img1/{int(frame):06}", where, clip=name))
@@ -34,5 +35,5 @@ def class_names(paths: Sequence[str], read_file: Callable[[str], bytes]) -> dict
     """Return MOTChallenge's classes, unless the export lists its own, as CVAT's does."""
     for path in paths:
         if path.endswith("gt/labels.txt"):
-            return {str(n): name.strip().casefold() for n, name in enumerate(load_lines(read_file(path), path), 1)}
+            return {str(n): plain_label(name) for n, name in enumerate(load_lines(read_file(path), path), 1)}
     return CLASSES

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import yaml
 
 from cpnet.errors import UsageError, describe
-from cpnet.labels.tools.annotation import Annotation, load_lines, reading
+from cpnet.labels.tools.annotation import Annotation, load_lines, plain_label, reading
 
 FIRST_ROW = re.compile(rb"(\xef\xbb\xbf)?\s*(\d+(\.0*)?([ \t]+[\d.,eE+-]+){4}|\Z)")
 NAME_LISTS = ("classes.txt", "obj.names")
@@ -15,7 +15,8 @@ NAME_LISTS = ("classes.txt", "obj.names")
 
 def read(content: bytes, name: str) -> Iterator[Annotation]:
     """Yield the file's labelled image, with numbers for labels; none if it is other text."""
-    if not FIRST_ROW.match(content.replace(b"\0", b"").removeprefix(b"\xff\xfe")):
+    # A UTF-16 file is recognised too, so that it is refused and not passed over.
+    if name.endswith("gt/gt.txt") or not FIRST_ROW.match(content.replace(b"\0", b"").removeprefix(b"\xff\xfe")):
         return
     image = re.sub(r"(^|/)labels/", r"\1images/", posixpath.splitext(name)[0])
     annotation = Annotation(image, name, in_shares=True)
@@ -49,7 +50,7 @@ def class_names(paths: Sequence[str], read_file: Callable[[str], bytes]) -> dict
             names = _listed(read_file(path), path)
         if names:
             numbered = names.items() if isinstance(names, dict) else enumerate(names)
-            found[path] = {str(number): name for number, text in numbered if (name := str(text).strip().casefold())}
+            found[path] = {str(number): name for number, text in numbered if (name := plain_label(str(text)))}
     first = next(iter(found.values()), {})
     if any(names != first for names in found.values()):
         raise UsageError(f"{' and '.join(found)} name the classes differently; keep one")

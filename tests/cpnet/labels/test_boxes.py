@@ -78,6 +78,7 @@ EXPORTS = {
         )
     },
     "mot": {"gt/gt.txt": MOT + "1,8,5,5,9,30,1,1,0.1\n1,9,61,61,30,20,0,3,1\n", "det/det.txt": MOT},
+    "mot from a spreadsheet": {"gt/gt.txt": MOT.replace(",", "\t").replace("\r", "\t\r") + "\t\t\r\n"},
     "mot15": {"gt/gt.txt": rows(lambda x, y, w, h: f"1,{x},{x + 1},{y + 1},{w},{h},1,-4.1,7.3,0")},
     "cvat": {"a.xml": cvat(lambda x, y, w, h: f'<box label="p" xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"/>')},
     "cvat polygons": {"a.xml": cvat(lambda x, y, w, h: f'<polygon points="{x},{y};{x + w},{y};{x},{y + h}"/>')},
@@ -121,7 +122,7 @@ def read(tmp_path):
 @pytest.mark.parametrize("files", EXPORTS.values(), ids=EXPORTS)
 def test_every_format_gives_the_same_people(read, files):
     example, said = read(files)
-    assert "The boxes are read as bodies, being 2.8 times as tall as wide" in said
+    assert "are read as bodies, being 2.8 times as tall as wide" in said
     np.testing.assert_allclose(example.points_xy, HEADS_XY["bodies"], atol=0.01)
     np.testing.assert_allclose(example.boxes.corners, [[10, 20, 30, 80], [100, 30, 130, 110]], atol=0.01)
     np.testing.assert_allclose(read(files, boxes="heads")[0].points_xy, HEADS_XY["heads"], atol=0.01)
@@ -144,10 +145,12 @@ def test_a_head_box_among_points_is_one_more_head(read):
 
 
 def test_labels_that_are_left_out_are_named_and_can_be_added(read):
-    assert "People are the shapes labelled person; not counted: car (1)" in read({"a.json": coco()})[1]
+    assert "Not counted as people: car (1)" in read({"a.json": coco()})[1]
     assert read({"a.json": coco()}, label="Person, car", boxes="bodies")[0].count == 3
     with pytest.raises(UsageError, match=r"several labels \(0, 1\)"):
         read({"000001.txt": YOLO})
+    with pytest.raises(UsageError, match=r"several labels \(child, person\)"):
+        read({"a.json": coco().replace("car", "child")})
 
 
 RIGHT_HALF = "<bndbox><xmin>80</xmin><ymin>0</ymin><xmax>160</xmax><ymax>120</ymax></bndbox>"
