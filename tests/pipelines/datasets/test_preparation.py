@@ -6,11 +6,14 @@ import pytest
 import scipy.io
 from PIL import ExifTags, Image
 
-from cpnet.examples import fingerprint, select_split
+import cpnet
+from cpnet.examples import SPLITS, fingerprint, select_split
+from cpnet.maps.packing import unpack_density
 from pipelines.datasets.preparation import load_labelled
 from pipelines.datasets.synthetic import write_dataset
 from tests.support.data import real_data
 from tests.support.datasets import write_mat73, write_pair, write_qnrf
+from tests.support.footage import write_photo
 
 
 def examples_of(folder):
@@ -142,3 +145,22 @@ def test_the_real_data_sets_have_their_published_totals():
     part_a = examples_of(real_data("shanghaitech", "part_A_final"))
     assert sum(example.count for example in part_a) == 241_677 - 156  # Less the training copy of a test image.
     assert sum(example.count for example in examples_of(real_data("ucf_cc_50"))) == 63_974
+
+
+def test_beijing_brts_junk_point_is_nobody(tmp_path):
+    write_photo(tmp_path / "train/frame/1-20160620091226.jpg")
+    (tmp_path / "train/ground_truth").mkdir()
+    scipy.io.savemat(tmp_path / "train/ground_truth/1-20160620091226.mat", {"loc": [[5, 6], [402.5, 702.5]]})
+    (example,) = load_labelled([str(tmp_path)]).examples
+    assert (example.count, example.points_xy.tolist(), example.scene) == (1, [[5, 6]], "1-20160620")
+
+
+def test_a_teacher_labels_unlabelled_pictures_for_training_and_never_for_scoring(tmp_path, run, toy_model):
+    photos = [write_photo(tmp_path / f"frames/{people}.jpg", people) for people in (10, 40)]
+    arguments = ["prepare", tmp_path / "frames", "--format", "unlabelled", "--out", tmp_path / "out"]
+    assert "--teacher" in run(*arguments).err
+    assert run(*arguments, "--teacher", toy_model).status == 0
+    examples = load_labelled([str(tmp_path / "out")]).examples
+    counts = [cpnet.load(toy_model)(photo).count for photo in photos]
+    assert [unpack_density(example.taught).sum() for example in examples] == pytest.approx(counts, rel=0.02)
+    assert [len(select_split(examples, split)) for split in SPLITS] == [2, 0, 0]

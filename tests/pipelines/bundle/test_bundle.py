@@ -1,0 +1,57 @@
+import logging
+import shutil
+
+import pytest
+
+from cpnet.weights import read_weights
+from pipelines.bundle import corpus, training
+from pipelines.bundle.__main__ import main
+from pipelines.bundle.corpus import SOURCES, examples_of
+from tests.support.footage import write_photo
+
+PERSON = "<name>person</name><bndbox><xmin>40</xmin><ymin>30</ymin><xmax>60</xmax><ymax>90</ymax></bndbox>"
+
+
+@pytest.fixture
+def data(tmp_path, toy_data, monkeypatch):
+    """Small stand-ins for four of the sources, as they are published."""
+    root = tmp_path / "data"
+    shutil.copytree(toy_data, root / "shanghaitech/part_A_final")
+    (root / "voc/Annotations").mkdir(parents=True)
+    for number in range(1, 12):
+        write_photo(root / f"voc/JPEGImages/{number:06}.jpg", number)
+        person = f"<object>{PERSON}</object>" if number > 8 else ""
+        (root / f"voc/Annotations/{number:06}.xml").write_text(f"<annotation>{person}</annotation>")
+    write_photo(root / "bsds/BSDS500/data/images/train/1.jpg", 30)
+    for name in SOURCES.keys() - {"shanghaitech-a", "voc-people", "voc-empty", "bsds500"}:
+        monkeypatch.delitem(corpus.SOURCES, name)
+    return root
+
+
+def test_nothing_that_is_scored_is_trained_on(data):
+    assert all("train_data" in example.name for example in examples_of("shanghaitech-a", str(data)))
+    assert [example.name[-6:-4] for example in examples_of("voc-empty", str(data))] == [f"0{n}" for n in range(2, 9)]
+
+
+def test_only_what_is_near_a_box_is_trusted_where_backgrounds_are_unlabelled(data):
+    example = next(examples_of("voc-people", str(data)))
+    margin = 0.38 * 20
+    assert example.count == 1
+    assert 1 - example.ignored.shape.area == pytest.approx((20 + 2 * margin) * (60 + 2 * margin) / 160 / 120)
+
+
+def test_one_command_distils_a_model_and_resumes_without_its_data(data, tmp_path, toy_model, monkeypatch, caplog):
+    monkeypatch.setitem(training.MODELS, "cpnet-lite", training.Bundled("tiny", {}))
+    arguments = ["cpnet-lite", data, "--work", tmp_path / "work", "--minutes", 0.05, "--teacher", toy_model]
+    monkeypatch.setattr("sys.argv", ["bundle", *map(str, arguments)])
+    main()
+    first = read_weights(tmp_path / "work/cpnet-lite.safetensors")
+    examples = training.corpus(str(data), tmp_path / "work", read_weights(toy_model))
+    assert {example.dataset for example in examples if example.taught} == {"shanghaitech-a", "voc-people", "bsds500"}
+    assert first.seen_images == {example.digest for example in examples}
+    shutil.rmtree(data)
+    with caplog.at_level(logging.INFO):
+        caplog.clear()
+        main()
+    assert "Step" not in caplog.text
+    assert read_weights(tmp_path / "work/cpnet-lite.safetensors").name == first.name
