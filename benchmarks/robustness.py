@@ -1,9 +1,9 @@
 """A model away from the benchmark table: where nobody is, under changes that should not matter, and its points.
 
-python benchmarks/robustness.py --empty DIR/held-out                 # from benchmarks/empty_scenes.py
-python benchmarks/robustness.py --changes ShanghaiTech/part_B_final
-python benchmarks/robustness.py --points ShanghaiTech/part_B_final
-python benchmarks/robustness.py --exact ShanghaiTech
+python -m benchmarks.robustness --empty DIR/held-out                 # from benchmarks/empty_scenes.py
+python -m benchmarks.robustness --changes ShanghaiTech/part_B_final
+python -m benchmarks.robustness --points ShanghaiTech/part_B_final
+python -m benchmarks.robustness --exact ShanghaiTech
 """
 
 import argparse
@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
 import cpnet
+from benchmarks.unseen import counts
 from cpnet.examples import select_split
 from cpnet.media.pictures import encoded
 from cpnet.runtime.quantisation import within_tolerance
@@ -31,10 +32,6 @@ CHANGES = {
     "halved": lambda image: ImageOps.scale(image, 0.5),
     "a third as bright": lambda image: ImageEnhance.Brightness(image).enhance(1 / 3),
 }
-
-
-def counts(counter: cpnet.Counter, images) -> np.ndarray:
-    return np.array([result.count for result in counter.map(images)])
 
 
 def empty_frames(counter: cpnet.Counter, folder: Path) -> None:

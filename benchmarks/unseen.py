@@ -21,6 +21,9 @@ from pipelines.datasets.inventory import take_inventory
 from pipelines.datasets.preparation import load_labelled
 
 EMPTY_PHOTOGRAPHS = 500
+# Model-labelled: the VOC photographs that show people although they have no box, and a clip's frames of one person.
+NOT_EMPTY = {"005633"}
+ALONE = ((80, 180), (240, 440), (520, 680), (760, 860), (940, 1180), (1240, 1340))
 
 
 def counts(counter, images) -> np.ndarray:
@@ -55,10 +58,20 @@ def on_ucf(counter, folder: str) -> dict:
 
 def on_empty(counter, folder: str) -> dict:
     entries = take_inventory(storage.canonical(folder), "voc", BODIES).entries
-    paths = sorted(entry.image for entry in entries if is_held_out_empty(entry))[:EMPTY_PHOTOGRAPHS]
+    paths = sorted(entry.image for entry in entries if is_held_out_empty(entry))
+    paths = [path for path in paths if Path(path).stem not in NOT_EMPTY][:EMPTY_PHOTOGRAPHS]
     counted = counts(counter, map(read_bytes, paths))
     scores = {"images": len(paths), "mean": counted.mean(), "most": counted.max(), "over 3": np.sum(counted > 3)}
     return scores | {Path(paths[place]).name: counted[place] for place in np.argsort(-counted)[:5]}
+
+
+def on_lone_people(counter, video: str) -> dict:
+    import av
+
+    chosen = {number for first, last in ALONE for number in range(first, last + 1, 20)}
+    with av.open(video) as clip:
+        counted = counts(counter, (frame.to_image() for n, frame in enumerate(clip.decode(video=0)) if n in chosen))
+    return {"frames": len(counted), "from 0.7 to 1.3": np.sum(abs(counted - 1) <= 0.3), "least": counted.min()}
 
 
 def on_test(counter, folder: str) -> dict:
@@ -77,6 +90,7 @@ def main() -> None:
     parser.add_argument("--thorough", action="store_true", help="also halve and double the frames, and count --exact")
     parser.add_argument("--ucf", help="UCF_CC_50")
     parser.add_argument("--voc", help="PASCAL VOC 2007, for the photographs without people that training leaves out")
+    parser.add_argument("--alone", help="Intel IoT DevKit's one-by-one-person-detection.mp4")
     parser.add_argument("--test", help="a benchmark, whose test split is scored")
     options = parser.parse_args()
     for model in options.models:
@@ -87,7 +101,7 @@ def main() -> None:
 
         for table in sorted(options.cameras.glob("*/*.csv")) if options.cameras else ():
             show(table.parent.name, on_camera(model, counter, table.parent, options.thorough))
-        for name, scored in (("ucf", on_ucf), ("voc", on_empty), ("test", on_test)):
+        for name, scored in (("ucf", on_ucf), ("voc", on_empty), ("alone", on_lone_people), ("test", on_test)):
             if folder := getattr(options, name):
                 show(name, scored(counter, folder))
 
