@@ -17,6 +17,7 @@ from cpnet.media.pictures import SUFFIXES, load_picture
 MODEL_LABELLED = "model-labelled"
 """The start of the names of files of uncorrected predictions, which are never taken for labels."""
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+UNSAFE_IN_UPLOAD = re.compile(r"[^-\w.]")
 Exports = dict[str, list[tuple[str, Annotation]]]
 """By tool, each labelled image with the folder of the file that labels it."""
 
@@ -58,7 +59,7 @@ def find_exported_labels(
     without_image = []
     for folder, annotation in exports:
         if not (image := images.meant_by(annotation, folder)):
-            without_image.append(annotation)
+            without_image += [] if annotation.may_be_missing else [annotation]
         elif earlier := matched.get(image):
             raise UsageError(f"{image} is labelled twice ({earlier.where}; {annotation.where}); keep one")
         else:
@@ -103,7 +104,7 @@ class _Images:
         self._folders = {_parts(path)[-2] for path in paths}
         for path in paths:
             name = _parts(path)[-1]
-            for key in {name, posixpath.splitext(name)[0], name.replace(" ", "_")}:
+            for key in {name, posixpath.splitext(name)[0], UNSAFE_IN_UPLOAD.sub("", name.replace(" ", "_"))}:
                 self._by_name[key].append(path)
 
     def meant_by(self, annotation: Annotation, folder: str) -> str | None:

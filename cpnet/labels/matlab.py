@@ -42,6 +42,8 @@ def _read(content: bytes, key: str) -> Floats:
 def _read_classic(file: io.BytesIO, names: list[str]) -> Any:
     value = scipy.io.loadmat(file, simplify_cells=True)
     for name in names:
+        if not isinstance(value, dict):
+            raise KeyError(name)
         value = value[name]
     return value
 

@@ -24,6 +24,7 @@ HEAD = re.compile(r"(?<![a-z])(head|face)s?(?![a-z])")
 DONT_CARE = re.compile(rf"{IGNORED}d?([ _-]?(region|area)s?)?|do(n'?t|[ _-]not)[ _-]?care|crowd")
 # The median height over width. Heads stay below this, and so do bodies that sit or are seen from above.
 STANDING = 1.8
+HEAD_SHAPE = (0.9, 1.4)
 MAX_NAMED = 8
 
 
@@ -106,6 +107,8 @@ def _around(labels: set[str], tallness: float) -> tuple[Boxed, str]:
         return "heads", "by their label"
     if not any(map(HEAD.search, labels)) and tallness >= STANDING:
         return "bodies", f"being {tallness:.1f} times as tall as wide"
+    if not any(map(str.isalpha, "".join(labels))) and HEAD_SHAPE[0] <= tallness <= HEAD_SHAPE[1]:
+        return "heads", "being unnamed and about square"
     raise UsageError(
         f"the boxes ({', '.join(sorted(labels)) or 'no label'}; {tallness:.1f} times as tall as wide) could be around "
         "heads or whole bodies; say which with `prepare --boxes heads` or `--boxes bodies`"

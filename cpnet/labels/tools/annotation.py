@@ -44,6 +44,8 @@ class Annotation:
     boxed: Boxed | None = None
     count: int | None = None
     """In place of shapes: how many people there are."""
+    may_be_missing: bool = False
+    """It is only implied, as a frame of a video, so nothing is lost if its image is not there."""
     clip: str | None = None
     camera: str | None = None
 

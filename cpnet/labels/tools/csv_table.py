@@ -77,9 +77,10 @@ def _sizes_vary(rows: Sequence[tuple[str, Row]]) -> bool:
 
 def _table(content: bytes, name: str, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str], list[tuple[str, Row]]]:
     """The first of `forms` whose columns the file has, and its rows, each with its place."""
-    lines = load_lines(content, name)
-    if not (header := _header(lines, name, forms)):
+    # The header is plain ASCII in any encoding, so a table of something else is never refused for its own.
+    if not (header := _header(content.replace(b"\0", b"").decode("utf-8-sig", "ignore").splitlines(), name, forms)):
         return (), []
+    lines = load_lines(content, name)
     skipped, delimiter, columns, form = header
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
     rows = []

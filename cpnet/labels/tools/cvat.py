@@ -1,9 +1,14 @@
 """CVAT's XML, for images 1.1 and for video 1.1."""
 
+import posixpath
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from cpnet.labels.tools.annotation import Annotation, load_xml, reading
+
+MAX_FRAMES = 1_000_000
 
 
 def read(content: bytes, name: str) -> Iterator[Annotation]:
@@ -13,9 +18,8 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
         return
     for number, image in enumerate(root.findall("image"), start=1):
         with reading(where := f"{name}, image {number}"):
-            annotation = Annotation(
-                image.attrib["name"], where, (int(image.attrib["width"]), int(image.attrib["height"]))
-            )
+            path = posixpath.join(image.get("subset", ""), image.attrib["name"])
+            annotation = Annotation(path, where, (int(image.attrib["width"]), int(image.attrib["height"])))
             for shape in image:
                 _add(annotation, shape, shape.get("label"))
         yield annotation
@@ -24,18 +28,48 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
 
 
 def _frames(root: ElementTree.Element, name: str) -> Iterator[Annotation]:
-    if root.find("track") is None:
-        return
-    width, height = (root.findtext(f"meta//original_size/{side}") for side in ("width", "height"))
-    size = (int(width), int(height)) if width and height else None
-    frames: dict[int, Annotation] = {}
+    videos = {video.task: video for video in _videos(root)}
+    frames: dict[tuple[str, int], Annotation] = {}
+
+    def frame(video: _Video, number: int) -> Annotation:
+        image, clip = posixpath.join(video.subset, f"frame_{number:06}"), f"{name} {video.task}".strip()
+        return frames.setdefault((video.subset, number), Annotation(image, f"{name}, {image}", video.size, clip=clip))
+
+    tracked = set()
     for track in root.findall("track"):
-        for shape in track:
-            if shape.get("outside") != "1":
-                number = int(shape.attrib["frame"])
-                frame = Annotation(f"frame_{number:06}", f"{name}, frame {number}", size, clip=name)
-                _add(frames.setdefault(number, frame), shape, track.get("label"))
+        video = videos.get(track.get("task_id", "")) or next(iter(videos.values()), _Video())
+        shown = [shape for shape in track if shape.get("outside") != "1"]
+        tracked |= {video} if len(shown) > 1 else set()
+        for shape in shown:
+            _add(frame(video, int(shape.attrib["frame"])), shape, track.get("label"))
+    # Whoever follows people through a video has seen all of it. Whoever marks single frames may have skipped the rest.
+    for video in tracked:
+        for number in video.frames:
+            frame(video, number).may_be_missing = not frame(video, number).shapes
     yield from frames.values()
+
+
+class _Video(NamedTuple):
+    task: str = ""
+    subset: str = ""
+    size: tuple[int, int] | None = None
+    frames: range = range(0)
+
+
+def _videos(root: ElementTree.Element) -> Iterator[_Video]:
+    """A project numbers the frames of a subset's tasks one after another."""
+    tasks = root.findall("meta/project/tasks/task")
+    used: Counter[str] = Counter()
+    for task in tasks or [*root.findall("meta/task"), *root.findall("meta/job")]:
+        subset = (task.findtext("subset") or "default") if tasks else ""
+        first, length = used[subset] + int(task.findtext("start_frame") or 0), int(task.findtext("size") or 0)
+        if length > MAX_FRAMES:
+            raise ValueError(f"a task has {length:,} frames, over the limit of {MAX_FRAMES:,}")
+        step = int((task.findtext("frame_filter") or "").removeprefix("step=") or 1)
+        used[subset] = first + step * length
+        sides = (task if tasks else root).find(".//original_size")
+        size = None if sides is None else (int(sides.findtext("width", "")), int(sides.findtext("height", "")))
+        yield _Video(task.findtext("id", "") if tasks else "", subset, size, range(first, used[subset], step))
 
 
 def _add(annotation: Annotation, shape: ElementTree.Element, label: str | None) -> None:

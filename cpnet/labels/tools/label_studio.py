@@ -21,6 +21,8 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
     """Yield the tasks that somebody has submitted; none if it is other JSON."""
     tasks = load_json(content, name)
     for number, task in enumerate(tasks if isinstance(tasks, list) else [tasks], start=1):
+        if isinstance(task, dict) and "annotation_id" in task and "data" not in task:
+            task = _from_minimal(task)
         if not isinstance(task, dict) or "data" not in task:
             continue
         with reading(where := f"{name}, task {task.get('id', number)}"):
@@ -40,6 +42,14 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
             for region in regions.values():
                 _add(annotation, region)
         yield annotation
+
+
+def _from_minimal(row: dict[str, Any]) -> dict[str, Any]:
+    """JSON-MIN has the data and each control's shapes side by side."""
+    shapes = [shape for own in row.values() if isinstance(own, list) for shape in own if isinstance(shape, dict)]
+    data = {key: own for key, own in row.items() if isinstance(own, str) and "/" in own}
+    result = [shape | {"value": shape} for shape in shapes]
+    return {"id": row.get("id"), "data": data, "annotations": [{"result": result}] if row["annotation_id"] else []}
 
 
 def _add(annotation: Annotation, region: dict[str, Any]) -> None:

@@ -129,10 +129,17 @@ def test_every_format_gives_the_same_people(read, files):
     assert (example.count, example.ignored) == (2, None)
 
 
-@pytest.mark.parametrize(("label", "boxes"), [("person", [CAR]), ("head", BOXES), ("0", [(5, 5, 20, 24)])])
+@pytest.mark.parametrize(
+    ("label", "boxes"), [("person", [CAR]), ("head", BOXES), ("person", [(5, 5, 20, 24)]), ("0", [CAR])]
+)
 def test_boxes_that_could_be_heads_or_bodies_are_not_guessed(read, label, boxes):
     with pytest.raises(UsageError, match="--boxes heads"):
         read({"000001.xml": voc(label, boxes)})
+
+
+def test_unnamed_square_boxes_are_heads_and_that_is_said(read):
+    example, said = read({"a.csv": "image,x,y,w,h\n000001.jpg,40,50,20,24"})
+    assert (example.points_xy.tolist(), "read as heads, being unnamed" in said) == ([[50, 62]], True)
 
 
 def test_a_head_box_among_points_is_one_more_head(read):

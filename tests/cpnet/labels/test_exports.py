@@ -187,3 +187,37 @@ def test_labels_never_land_on_another_cameras_image_or_outside_a_known_region(ru
     assert (outcome.status, "Dropped gate/2.jpg" in outcome.out) == (3, True)
     (tmp_path / "c.yaml").write_text("cameras: {Gate: {size: [9, 9], roi: [[0, 0], [5, 0], [5, 5]]}}")
     assert "does not list" in run("prepare", tmp_path, "--out", tmp_path / "out", "--cameras", tmp_path / "c.yaml").err
+
+
+def counts_of(folder):
+    return {example.name: example.count for example in load_labelled([str(folder)]).examples}
+
+
+def test_a_cvat_project_keeps_its_subsets_and_videos_apart(tmp_path):
+    def task(number, subset):
+        size = "<original_size><width>160</width><height>120</height></original_size>"
+        return f"<task><id>{number}</id><size>3</size><subset>{subset}</subset>{size}</task>"
+
+    def track(number, *frames):
+        shapes = "".join(f'<points frame="{frame}" outside="0" points="5,5"/>' for frame in frames)
+        return f'<track label="head" task_id="{number}">{shapes}</track>'
+
+    names = [
+        f"images/{subset}/frame_{n:06}.PNG" for subset, frames in (("Test", 3), ("Train", 6)) for n in range(frames)
+    ]
+    for people, name in enumerate(names):
+        write_photo(tmp_path / name, people)
+    meta = f"<meta><project><tasks>{task(1, 'Test')}{task(2, 'Train')}{task(3, 'Train')}</tasks></project></meta>"
+    tracks = track(1, 0) + track(2, 0, 1) + track(2, 0) + track(3, 4, 5)
+    (tmp_path / "annotations.xml").write_text(f"<annotations>{meta}{tracks}</annotations>")
+    # The first video has only a single frame marked, so its others may never have been looked at.
+    assert counts_of(tmp_path) == dict(zip([names[0], *names[3:]], [1, 2, 1, 0, 0, 1, 1], strict=True))
+
+
+def test_label_studios_short_form_and_renamed_uploads(tmp_path):
+    write_photo(tmp_path / "gate (2) [M]@08.jpg")
+    point = {"x": 25, "y": 50, "width": 0.3, "keypointlabels": ["head"], "original_width": 160, "original_height": 120}
+    row = {"img": "/data/upload/1/3fa1c9d2-gate_2_M08.jpg", "id": 1, "heads": [point], "annotation_id": 4}
+    (tmp_path / "export.json").write_text(json.dumps([row]))
+    (tmp_path / "invoice.csv").write_bytes("caf\u00e9;price\n".encode("cp1252"))
+    assert [example.points_xy.tolist() for example in load_labelled([str(tmp_path)]).examples] == [[[40, 60]]]
