@@ -1,6 +1,7 @@
 """The one Counter, behind the Python API, `count`, `evaluate` and registered models."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -86,6 +87,10 @@ class Counter:
 
     def map(self, images: Iterable[ImageLike]) -> Iterator[Result]:
         """Count many images, in order. It is faster than a loop, as each core decodes and counts its own."""
+        if isinstance(images, str | bytes | os.PathLike):
+            raise UsageError(
+                "map takes a list of images; call the counter itself for one, or `cpnet count` for a video"
+            )
         streams = self.in_streams
 
         def count(image: ImageLike | Picture) -> Result:

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import yaml
 
-from cpnet.cameras.nodes import Entries, hint, mapping, mistake, sequence, value
+from cpnet.cameras.nodes import Entries, check_size, hint, mapping, mistake, sequence, value
 from cpnet.cameras.template import Template
 from cpnet.cameras.view import VIEW_KEYS, View, parse_limit, parse_view
 from cpnet.errors import UsageError, describe
@@ -89,6 +89,7 @@ def parse_cameras(content: bytes, file_name: str, every: timedelta | None = None
         root = yaml.compose(content, yaml.BaseLoader)
         if root is None:
             raise UsageError("line 1: the file is empty")
+        check_size(root)
         return _cameras(root, every)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

@@ -2,15 +2,34 @@
 
 import difflib
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import yaml
 
 from cpnet.errors import UsageError
 
 Entries = dict[str, yaml.Node]
+MERGE = "<<"
+MAX_VALUES = 1_000_000
+
+
+def check_size(root: yaml.Node) -> None:
+    """Refuse a file whose aliases contain themselves, or multiply it beyond any real site."""
+    sizes: dict[yaml.Node, float] = {}
+
+    def size(node: yaml.Node) -> float:
+        if node not in sizes:
+            sizes[node] = math.inf
+            children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes[node] = 1 if isinstance(node, yaml.ScalarNode) else 1 + sum(map(size, children))
+        return sizes[node]
+
+    if size(root) > MAX_VALUES:
+        raise mistake(root, f"with its aliases written out, the file is over the limit of {MAX_VALUES:,} values")
 
 
 def mapping(node: yaml.Node | None, known: Collection[str] | None = None) -> Entries:
@@ -19,15 +38,19 @@ def mapping(node: yaml.Node | None, known: Collection[str] | None = None) -> Ent
         return {}
     if not isinstance(node, yaml.MappingNode):
         raise mistake(node, "expected lines of the form `key: value`")
-    entries = {}
+    entries, merged = {}, {}
     for key_node, item in node.value:
         key = value(key_node, str)
+        if key == MERGE:
+            for source in reversed(item.value) if isinstance(item, yaml.SequenceNode) else [item]:
+                merged |= mapping(source, known)
+            continue
         if known is not None and key not in known:
             raise mistake(key_node, f"unknown key {key!r}{hint(key, known) or '; the keys are ' + ', '.join(known)}")
         if key in entries:
             raise mistake(key_node, f"{key!r} is given twice")
         entries[key] = item
-    return entries
+    return merged | entries
 
 
 def sequence(node: yaml.Node, expected: str, lengths: range = range(1, 10_000)) -> list[yaml.Node]:
@@ -55,6 +78,13 @@ def number(text: str) -> float:
     except ValueError:
         pass
     raise UsageError(f"{text!r} is not a number such as 1200 or 2.5")
+
+
+def amount(text: str) -> float:
+    """Read a number that may run into thousands, where 1.200 could mean two things."""
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise UsageError(f"{text} is ambiguous: write it without a separator, or with more or fewer decimals")
+    return number(text)
 
 
 @contextmanager

@@ -8,11 +8,16 @@ from datetime import UTC, date, datetime, timedelta
 
 from cpnet.errors import UsageError
 
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 FIELDS = {
-    **dict.fromkeys("ymdHMS", r"\d{2}"),
+    **dict.fromkeys("ymdHIMS", r"\d{2}"),
     "Y": r"(?:19|20)\d{2}",
+    "b": "|".join(month[:3] for month in MONTHS),
+    "B": "|".join(MONTHS),
+    "p": r"[ap]\.?m\.?",
     "f": r"\d{1,6}",
     "s": r"\d{9,10}",
+    "Q": r"\d{12,13}",
     "z": r"Z|[+-]\d{2}:?\d{2}",
 }
 WILDCARDS = {"*": "[^/]*", "%%": "%"}
@@ -38,8 +43,10 @@ class Template:
             raise UsageError(f"the template {text!r} has **; write one * for each folder, and none for those before")
         self._pattern = _compile(self.text)
         fields = set(self._pattern.groupindex)
-        self.has_time = "s" in fields or (_has_date(fields) and "H" in fields)
-        if not self.has_time and fields & set("HMSf"):
+        if ("I" in fields) != ("p" in fields) or ("end_I" in fields) != ("end_p" in fields):
+            raise UsageError(f"the template {text!r} needs both %I and %p, or morning and evening would be the same")
+        self.has_time = bool(fields & set("sQ") or (_has_date(fields) and fields & set("HI")))
+        if not self.has_time and fields & set("HIMSf"):
             raise UsageError(f"the template {text!r} must give a whole date and the hour (%Y, %m, %d and %H), or %s")
         folders = self.text.split("/")[:-1]
         prefixes = (_compile("/".join(folders[: depth + 1])) for depth in range(len(folders)))
@@ -54,7 +61,8 @@ class Template:
             return Reading(values.get("camera"), None, None)
         ends = {name.removeprefix("end_"): value for name, value in values.items() if name.startswith("end_")}
         try:
-            start, end = _moment(values), _moment(values | ends) if ends else None
+            inherited = {name: value for name, value in values.items() if not (name in "Ip" and "H" in ends)}
+            start, end = _moment(values), _moment(inherited | ends) if ends else None
         except ValueError:
             return None
         if end and end < start:  # It ran past midnight.
@@ -70,7 +78,11 @@ class Template:
 
 
 def _has_date(fields: set[str]) -> bool:
-    return {"m", "d"} <= fields and bool(fields & {"Y", "y"})
+    return all(fields & set(choices) for choices in ("Yy", "mbB", "d"))
+
+
+def _may_be_digit(token: str) -> bool:
+    return token.isdigit() or (token.startswith(("%", "{", "*")) and token not in ("%p", "%b", "%B", "%%"))
 
 
 def _compile(text: str) -> re.Pattern[str]:
@@ -81,21 +93,29 @@ def _compile(text: str) -> re.Pattern[str]:
         seen.add(name)
         return f"(?P={name})" if repeated else f"(?P<{name}>{pattern})"
 
-    def translate(token: str, prefix: str) -> str:
+    def translate_all(text: str, prefix: str) -> str:
+        tokens = ["", *TOKEN.findall(text), ""]
+        return "".join(
+            translate(token, prefix, stands_alone=not any(map(_may_be_digit, (before, after))))
+            for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False)
+        )
+
+    def translate(token: str, prefix: str, stands_alone: bool) -> str:
         if token in WILDCARDS:
             return WILDCARDS[token]
         if token == "{camera}":
             return group("camera", "[^/]+?")
         if token.startswith("{end:"):
-            return "".join(translate(part, "end_") for part in TOKEN.findall(token[5:-1]))
+            return translate_all(token[5:-1], "end_")
         if token[0] == "%" and token[1:] in FIELDS:
-            return group(prefix + token[1], FIELDS[token[1]])
+            # Between separators, a missing leading zero leaves no doubt.
+            return group(prefix + token[1], r"\d{1,2}" if stands_alone and token[1] in "mdHIMS" else FIELDS[token[1]])
         if token[0] in "%{":
             known = ", ".join(["{camera}", "{end:...}", *(f"%{field}" for field in FIELDS)])
             raise UsageError(f"the template {text!r} has the unknown field {token}; the fields are {known}")
         return re.escape(token)
 
-    body = "".join(translate(token, "") for token in TOKEN.findall(text.removeprefix("/")))
+    body = translate_all(text.removeprefix("/"), "")
     return re.compile(rf"(?:^|/){body}\Z", re.IGNORECASE)
 
 
@@ -103,7 +123,15 @@ def _moment(values: dict[str, str]) -> datetime:
     microseconds = int(values.get("f", "").ljust(6, "0"))
     if "s" in values:
         return datetime.fromtimestamp(int(values["s"]), UTC).replace(microsecond=microseconds)
+    if "Q" in values:
+        return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=int(values["Q"]))
     year = int(values.get("Y") or f"20{values['y']}")
     month, day, hour, minute, second = (int(values.get(field, 0)) for field in "mdHMS")
+    if name := values.get("b") or values.get("B"):
+        month = 1 + [own[:3] for own in MONTHS].index(name[:3].lower())
+    if "I" in values:
+        if not 1 <= int(values["I"]) <= 12:
+            raise ValueError("no such hour")
+        hour = int(values["I"]) % 12 + 12 * (values["p"][0] in "pP")
     zone = datetime.strptime(values["z"].upper(), "%z").tzinfo if "z" in values else None
     return datetime(year, month, day, hour, minute, second, microseconds, zone)

@@ -8,7 +8,7 @@ import shapely
 import yaml
 from numpy.typing import NDArray
 
-from cpnet.cameras.nodes import Entries, blaming, mapping, mistake, number, sequence, value
+from cpnet.cameras.nodes import Entries, amount, blaming, mapping, mistake, number, sequence, value
 from cpnet.errors import UsageError
 from cpnet.maps.regions import FRAME, Region
 from cpnet.maps.zone_counts import Zone, ground_area_m2
@@ -61,14 +61,12 @@ def parse_limit(entries: Entries, area_m2: float | None) -> float | None:
     """Read a limit, `200` people or `3/m2`, as people."""
 
     def people(text: str) -> float:
-        amount, per_m2 = re.subn(r"\s*/\s*m[2²]$", "", text)
+        typed, per_m2 = re.subn(r"\s*/\s*m[2²]$", "", text)
         if per_m2 and not area_m2:
             raise UsageError("a limit per m2 needs `area_m2` or `ground`; for a group, `area_m2` on each camera")
-        if not per_m2 and re.fullmatch(r"\d{1,3}\.\d{3}", amount):
-            raise UsageError(f"write {text} people without a separator")
-        if number(amount) < 0:
+        if (limit := number(typed) if per_m2 else amount(typed)) < 0:
             raise UsageError("a limit cannot be negative")
-        return number(amount) * (area_m2 if per_m2 and area_m2 else 1)
+        return limit * (area_m2 if per_m2 and area_m2 else 1)
 
     return value(entries["limit"], people) if "limit" in entries else None
 
@@ -77,7 +75,7 @@ def _area(
     entries: Entries, region: Region, ground: tuple[Points, Points] | None, node: yaml.Node | None
 ) -> float | None:
     if "area_m2" in entries:
-        if (area := value(entries["area_m2"], number)) <= 0:
+        if (area := value(entries["area_m2"], amount)) <= 0:
             raise mistake(entries["area_m2"], "an area is above zero")
         return area
     if not ground or not node:

@@ -17,6 +17,8 @@ TRIES = 5
 def draw_zones(footage: Footage, only: str | None, out: str) -> Iterator[str]:
     """Write a picture for each camera, and yield its URL. With `only`, frames of no known camera are that one's."""
     job, named = Job(footage), footage.cameras.named
+    if not named:
+        raise UsageError("the cameras file lists no `cameras:`, so there are no zones to draw")
     if only is not None and only not in named:
         raise UsageError(f"the cameras file has no camera called {only!r}")
     frames = draw_frames(job, TRIES)

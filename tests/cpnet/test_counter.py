@@ -75,3 +75,8 @@ def test_unsound_weights_never_count(toy_model, tmp_path):
     for metadata, cause in ((None, "not a cpnet"), ({"cpnet": json.dumps(about | {"format": 99})}, "newer cpnet")):
         save_file(tensors, path, metadata)
         assert cause in refusal(path.read_bytes())
+
+
+def test_map_says_that_one_path_is_no_list(toy_model):
+    with pytest.raises(cpnet.UsageError, match="map takes a list"):
+        cpnet.load(toy_model).map("x.avi")

@@ -117,3 +117,41 @@ def test_a_mistake_names_its_file_line_and_cause(text, message):
 @pytest.mark.parametrize(("text", "seconds"), [("10", 10), ("0.5s", 0.5), ("250ms", 0.25), ("1h 30 MIN", 5400)])
 def test_durations(text, seconds):
     assert parse_duration(text).total_seconds() == seconds
+
+
+@pytest.mark.parametrize(
+    ("template", "name", "moment"),
+    [
+        ("{camera} %m-%d-%Y, %I.%M.%S %p.mp4", "Gate 3-2-2026, 12.30.00 AM.mp4", "2026-03-02 00:30"),
+        ("{camera} %m-%d-%Y, %I.%M.%S %p.mp4", "Gate 3-2-2026, 8.00.00 pm.mp4", "2026-03-02 20:00"),
+        ("{camera} %m-%d-%Y, %I.%M.%S %p.mp4", "Gate 12-02-2026, 12.05.00 PM.mp4", "2026-12-02 12:05"),
+        ("{camera} %m-%d-%Y, %I.%M.%S %p.mp4", "Gate 3-2-2026, 13.00.00 PM.mp4", None),
+        ("%d%b%Y/%H.jpg", "7MAR2026/9.jpg", "2026-03-07 09:00"),
+        ("%B %d %Y %H.jpg", "September 7 2026 09.jpg", "2026-09-07 09:00"),
+        ("%Q.jpg", "1772409600250.jpg", "2026-03-02 00:00:00.25"),
+        ("%Y%m%d%H.jpg", "202611109.jpg", None),
+    ],
+)
+def test_a_template_reads_twelve_hour_clocks_names_and_unpadded_fields(template, name, moment):
+    found = origin(f"path: '{template}'\ntimezone: UTC", name)
+    assert found.start(None, "", 0, MINUTE).utc == (moment and utc(moment))
+
+
+def test_cameras_can_share_settings_through_yamls_merge_key():
+    text = "cameras:\n  a: &usual {limit: 5, every: 1m}\n  b: {limit: 9, <<: *usual}\n"
+    camera = parse_cameras(text.encode(), "c.yaml").named["b"]
+    assert (camera.view.limit, camera.every) == (9, MINUTE)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("cameras: {a: {area_m2: 1.200}}", "1.200 is ambiguous"),
+        ("path: '%Y%m%d %I.mp4'", "both %I and %p"),
+        ("cameras: &all {<<: *all}", "over the limit"),
+        ("a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "over the limit"),
+    ],
+)
+def test_what_is_ambiguous_or_endless_is_refused(text, message):
+    with pytest.raises(UsageError, match=message):
+        parse_cameras(text.encode(), "c.yaml")
