@@ -38,7 +38,8 @@ def mapping(node: yaml.Node | None, known: Collection[str] | None = None) -> Ent
         return {}
     if not isinstance(node, yaml.MappingNode):
         raise mistake(node, "expected lines of the form `key: value`")
-    entries, merged = {}, {}
+    entries: Entries = {}
+    merged: Entries = {}
     for key_node, item in node.value:
         key = value(key_node, str)
         if key == MERGE:
