@@ -1,14 +1,17 @@
 """The cameras file."""
 
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import yaml
 
-from cpnet.cameras.nodes import Entries, check_size, hint, mapping, mistake, sequence, value
+from cpnet.cameras.nodes import Entries, check_size, hint, mapping, mistake, number, sequence, value
 from cpnet.cameras.template import Template
 from cpnet.cameras.view import VIEW_KEYS, View, parse_limit, parse_view
 from cpnet.errors import UsageError, describe
@@ -28,6 +31,8 @@ class Camera:
     """The zone of the recorder's clock."""
     longest_file: timedelta | None = None
     every: timedelta = DEFAULT_EVERY
+    frame_rate: float | None = None
+    pixel_aspect: float | None = None
     model: str | None = None
     view: View = field(default_factory=View)
 
@@ -72,11 +77,20 @@ def parse_zone(name: str) -> ZoneInfo:
     return ZoneInfo(zones[name.strip().lower()])
 
 
+def _ratio(least: float, most: float, text: str) -> float:
+    above, *below = map(number, re.split("[:/]", text, maxsplit=1))
+    if 0 in below or not least <= (ratio := above / math.prod(below)) <= most:
+        raise UsageError(f"{text} is not between {least:g} and {most:g}")
+    return ratio
+
+
 CAMERA_KEYS: dict[str, Callable[[str], Any]] = {
     "path": Template,
     "timezone": parse_zone,
     "longest_file": parse_duration,
     "every": parse_every,
+    "frame_rate": partial(_ratio, 0.01, 1000),
+    "pixel_aspect": partial(_ratio, 0.25, 4),
 }
 
 

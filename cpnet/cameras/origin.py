@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from cpnet.cameras.config import Camera, Cameras
 from cpnet.cameras.template import Reading
 from cpnet.media.times import DATE_IN_PATH, day_in_path, day_span
+from cpnet.media.video import Known
 
 # Folders that sort one camera's files, and so do not name it.
 SORTING_FOLDER = re.compile(r"(?:[\d\W_]|(?<=\d)T(?=\d))*|dav|jpg", re.IGNORECASE)
@@ -45,6 +46,13 @@ class Origin:
     def zone(self) -> tzinfo:
         """The zone of the recorder's clock."""
         return self.settings.timezone or UTC
+
+    @property
+    def known(self) -> Known:
+        """What the cameras file and the path say of a recording."""
+        start, end = (self.reading.start, self.reading.end) if self.reading else (None, None)
+        length = end - start if start and end else None
+        return Known(self.settings.frame_rate, self.settings.pixel_aspect, length)
 
     def span(self) -> tuple[datetime, datetime | None] | None:
         """The earliest start and the latest end (if known) that the path allows."""

@@ -129,7 +129,7 @@ class _Splitter:
             replaces_rows = self._result.pending.has_rows
             if span[1] and not replaces_rows and not _slots(span[0], (span[1] - span[0]) // MICROSECOND, every):
                 raise _PassOver(NO_SLOT)
-        video = self._ask("probe", member)
+        video = self._ask("probe", member, origin.known)
         length = video.duration * MICROSECOND
         start = origin.start(video.started, "container", self._file.modified_s, length)
         if not member:

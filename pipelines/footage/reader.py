@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 from cpnet.errors import CpnetError, UnreadableError, describe
 from cpnet.files import read_bytes
 from cpnet.media.pictures import Picture, load_picture
+from cpnet.media.video import Known
 from pipelines import storage
 from pipelines.footage.archives import Archive, Member
 from pipelines.footage.kinds import extension
@@ -36,7 +37,7 @@ class Reader:
         self._heartbeat = heartbeat
         self._source: _Source | None = None
         self._archive: Archive | None = None
-        self._spooled: tuple[Member, IO[bytes]] | None = None
+        self._spooled: tuple[Member | None, IO[bytes]] | None = None
 
     def answer(self, request: str, file: File, *arguments: Any) -> Iterator[Any]:
         """Yield a request's answers, telling a storage failure from damaged content."""
@@ -71,11 +72,11 @@ class Reader:
         for picture in self.still(member, max_side=64):
             yield picture.taken
 
-    def probe(self, member: Member | None) -> Iterator["Video"]:
+    def probe(self, member: Member | None, known: Known) -> Iterator["Video"]:
         """Yield the video's length and start."""
         from cpnet.media.video.probe import probe
 
-        yield probe(self._video_file(member))
+        yield probe(self._video_file(member), known)
 
     def frames(self, member: Member | None, video: "Video", times: Sequence[int], max_side: int) -> Iterator["Sample"]:
         """Yield the video's frames at these times, in microseconds."""
@@ -91,11 +92,11 @@ class Reader:
         return self._archive
 
     def _video_file(self, member: Member | None) -> IO[bytes]:
+        from cpnet.media.video.sd_card import playable
+
         assert self._source
-        if not member:
-            return self._source
         if not self._spooled or self._spooled[0] != member:
-            self._spooled = (member, self._opened_archive().spool(member))
+            self._spooled = (member, playable(self._opened_archive().spool(member) if member else self._source))
         return self._spooled[1]
 
 

@@ -70,7 +70,6 @@ def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int) -
             shift, start = entry.shift, entry.time
         player = _Player(container, stream, video, timed_packets(container, video.frame_us, shift, start))
         hold = max(HOLD, 2 * video.frame_us)
-        aspect = float(stream.sample_aspect_ratio or 1)
         try:
             for time in times:
                 frame = player.frame_at(time + TOLERANCE)
@@ -79,7 +78,8 @@ def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int) -
                 elif (age := abs(time - frame.time)) <= hold:
                     doubts = {"damaged": frame.damaged, "stale": age > STALE + video.frame_us}
                     doubts["assumed_frame_rate"] = video.rate_is_assumed
-                    yield Sample(time, _picture(frame.data, aspect, max_side), tuple(filter(doubts.get, doubts)))
+                    flags = tuple(filter(doubts.get, doubts))
+                    yield Sample(time, _picture(frame.data, video.pixel_aspect, max_side), flags)
         except av.FFmpegError as error:
             raise UnreadableError(f"the video is damaged ({error.strerror}); {REMEDY}") from error
 

@@ -4,8 +4,9 @@ import io
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from itertools import islice
+from datetime import UTC, datetime, timedelta
+from itertools import islice, pairwise
+from statistics import median_low
 from typing import IO
 
 import av
@@ -13,7 +14,7 @@ from av.container import InputContainer
 
 from cpnet.errors import UnreadableError
 from cpnet.media.times import plausible
-from cpnet.media.video import SECOND
+from cpnet.media.video import SECOND, Known
 from cpnet.media.video.packets import (
     HOUR,
     RAW_FORMATS,
@@ -29,7 +30,10 @@ MAX_DAYS = 31
 HEAD_PACKETS = 32
 ENTRY_SPACING = 20 * SECOND
 ENTRY_MARGIN = 4 * SECOND
-FALLBACK_FPS = 25
+MIN_GAPS = 3
+FALLBACK_FPS, PLAUSIBLE_FPS = 25, (0.1, 120)
+# 720N, 1080N, 4M-N, 5M-N and 4K-N: recorders store every second column, and do not say so.
+HALF_WIDTH_SIZES = {(640, 720), (944, 1080), (960, 1080), (960, 1088), (1280, 1440), (1296, 1944), (1920, 2160)}
 TS_PACKET_BYTES = (188, 192, 204)
 
 
@@ -56,6 +60,7 @@ class Video:
     damage: str | None
     """Why it ends at `duration`, if it was cut short."""
     rate_is_assumed: bool
+    pixel_aspect: float
     entries: tuple[Entry, ...] = ()
 
     def from_time(self, time: int) -> "Video":
@@ -63,34 +68,60 @@ class Video:
         return replace(self, entries=tuple(entry for entry in self.entries if entry.time <= time - ENTRY_MARGIN)[-1:])
 
 
-def probe(file: IO[bytes]) -> Video:
+def probe(file: IO[bytes], known: Known) -> Video:
     """Measure a recording, decoding at most one frame."""
     with open_container(file) as container:
-        stream = video_stream(container)
-        name = container.format.name
-        rate = stream.guessed_rate if name in STREAM_FORMATS else stream.average_rate or stream.guessed_rate
-        frame_us = round(SECOND / (rate or FALLBACK_FPS))
-        assumed = name in RAW_FORMATS and not _states_its_rate(container)
+        stream, name = video_stream(container), container.format.name
+        rate = float(
+            (stream.guessed_rate if name in STREAM_FORMATS else stream.average_rate or stream.guessed_rate) or 0
+        )
+        aspect = known.pixel_aspect or _pixel_aspect(stream)
+        is_guess = name in RAW_FORMATS and not (_is_plausible(rate) and _is_plausible(_stated_rate(container)))
+    if name in RAW_FORMATS:
+        rate = known.frame_rate or (_rate_by_length(file, known.length) if is_guess else rate)
+        is_guess = not rate
+    frame_us = round(SECOND / (rate or FALLBACK_FPS))
     with open_container(file) as container:
         head = _Scan(islice(timed_packets(container, frame_us, 0), HEAD_PACKETS))
         if head.first is None:
             raise UnreadableError(f"it holds no frame that can be read; {REMEDY}")
+        frame_us = head.frame_us(frame_us)
         shift, started = -head.first, _started(container, head.first)
         scan = None if name in STREAM_FORMATS else _scan_tail(container, frame_us, shift)
     with open_container(file) as container:
         scan = scan or _Scan(timed_packets(container, frame_us, shift))
         cut_short = scan.broke_off or _is_cut_short(container, file, scan.end - shift)
-    if scan.end > MAX_DAYS * 24 * HOUR:
+    # A last frame may claim to last for hours.
+    end = scan.end if scan.end - scan.last <= max(SECOND, 2 * frame_us) else scan.last + frame_us
+    if end > MAX_DAYS * 24 * HOUR:
         raise UnreadableError(f"it runs for over the limit of {MAX_DAYS} days; split it, or mend its timestamps")
-    damage = f"the video is cut short after {scan.end / SECOND:.1f} s; copy or export it again" if cut_short else None
+    damage = f"the video is cut short after {end / SECOND:.1f} s; copy or export it again" if cut_short else None
     entries = tuple(scan.entries) if name in STREAM_FORMATS else ()
-    return Video(scan.end, frame_us, file.seek(0, io.SEEK_END), shift, started, damage, assumed, entries)
+    return Video(end, frame_us, file.seek(0, io.SEEK_END), shift, started, damage, is_guess, aspect, entries)
+
+
+def _pixel_aspect(stream: av.VideoStream) -> float:
+    stated, size = float(stream.sample_aspect_ratio or 1), (stream.codec_context.width, stream.codec_context.height)
+    return 2.0 if stated == 1 and size in HALF_WIDTH_SIZES else stated
+
+
+def _is_plausible(rate: float) -> bool:
+    return PLAUSIBLE_FPS[0] <= rate <= PLAUSIBLE_FPS[1]
+
+
+def _rate_by_length(file: IO[bytes], length: timedelta | None) -> float:
+    if not length:
+        return 0
+    with open_container(file) as container:
+        rate = _Scan(timed_packets(container, 1, 0)).end / length.total_seconds()
+    return rate if _is_plausible(rate) else 0
 
 
 class _Scan:
     def __init__(self, packets: Iterable[Packet]) -> None:
         self.first: int | None = None
-        self.end = 0
+        self.last = self.end = 0
+        self._head_times: list[int] = []
         self.entries: list[Entry] = []
         self.broke_off = False
         try:
@@ -99,12 +130,20 @@ class _Scan:
         except av.FFmpegError:
             self.broke_off = True
 
+    def frame_us(self, stated_us: int) -> int:
+        """The usual time between frames. A stated average counts a recording's pauses too."""
+        gaps = [later - earlier for earlier, later in pairwise(sorted(self._head_times))]
+        usual_us = median_low(gaps) if len(gaps) >= MIN_GAPS else SECOND
+        return usual_us if 0 < 2 * usual_us < stated_us else stated_us
+
     def _note(self, packet: Packet) -> None:
         self.broke_off = packet.data.is_corrupt
         if packet.data.is_discard or self.broke_off:
             return
         self.first = packet.time if self.first is None else min(self.first, packet.time)
-        self.end = max(self.end, packet.end)
+        self.last, self.end = max(self.last, packet.time), max(self.end, packet.end)
+        if len(self._head_times) < HEAD_PACKETS:
+            self._head_times.append(packet.time)
         due = (self.entries[-1].time if self.entries else 0) + ENTRY_SPACING
         if packet.data.is_keyframe and packet.data.pos and packet.time >= due:
             self.entries.append(Entry(packet.time, packet.data.pos, packet.shift))
@@ -119,13 +158,13 @@ def _scan_tail(container: InputContainer, frame_us: int, shift: int) -> _Scan | 
     return None
 
 
-def _states_its_rate(container: InputContainer) -> bool:
+def _stated_rate(container: InputContainer) -> float:
     """A raw stream may carry no frame rate, and FFmpeg then makes one up. A decoder of our own does not."""
     decoder = av.CodecContext.create(container.format.name, "r")
     with suppress(av.FFmpegError):
         for packet in islice(container.demux(), 1):
             decoder.decode(packet)
-    return bool(decoder.framerate)  # type: ignore[attr-defined]
+    return float(decoder.framerate or 0)  # type: ignore[attr-defined]
 
 
 def _started(container: InputContainer, first_stamp: int) -> datetime | None:

@@ -1,4 +1,5 @@
 import io
+import struct
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from functools import partial
@@ -9,9 +10,10 @@ import pytest
 
 from cpnet.errors import UnreadableError
 from cpnet.media.quality import frame_flags, frame_hash
-from cpnet.media.video import SECOND
+from cpnet.media.video import SECOND, Known
 from cpnet.media.video.frames import sample
 from cpnet.media.video.probe import probe
+from cpnet.media.video.sd_card import playable
 from tests.support.data import real_data
 from tests.support.footage import frame_number, numbered_frame, write_dav, write_video
 
@@ -35,15 +37,15 @@ WRITERS = {
 }
 
 
-def probed(path):
+def probed(path, known=Known()):  # noqa: B008
     with open(path, "rb") as file:
-        return probe(file)
+        return probe(file, known)
 
 
 def samples(path, seconds):
     times = [round(second * SECOND) for second in seconds]
     with open(path, "rb") as file:
-        return list(sample(file, probe(file).from_time(times[0]), times, 2048))
+        return list(sample(file, probe(file, Known()).from_time(times[0]), times, 2048))
 
 
 def numbers(path, seconds):
@@ -184,7 +186,7 @@ def test_unreadable_videos_name_a_remedy(tmp_path):
     }
     for content in cases.values():
         with pytest.raises(UnreadableError, match="export it again"):
-            probe(io.BytesIO(content))
+            probe(io.BytesIO(content), Known())
 
 
 @pytest.mark.parametrize("name", ["one-by-one-person-detection.mp4", "vtest_480x360.avi"])
@@ -226,3 +228,67 @@ def test_a_hole_in_the_file_fails_its_slots_and_shifts_no_other(tmp_path, name, 
     trusted = [s for s in found if s.picture and not s.flags]
     assert len(trusted) > 0.4 * len(found)
     assert all(abs(frame_number(s.picture.pixels) - 5 * s.time / SECOND) <= 10 for s in trusted)
+
+
+def test_a_last_frame_that_claims_hours_adds_no_time(tmp_path):
+    with av.open(write_video(tmp_path / "a.mp4", 10, options={"bf": "0"})) as source:
+        with av.open(path := str(tmp_path / "long.mp4"), "w") as target:
+            stream = target.add_stream_from_template(source.streams.video[0])
+            *packets, _flush = source.demux()
+            packets[-1].duration = round(25 * 3600 / packets[-1].time_base)
+            for packet in packets:
+                packet.stream = stream
+                target.mux(packet)
+        assert av.open(path).duration > 24 * 3600 * SECOND
+    assert probed(path).duration == 10 * SECOND
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_a_recording_of_motion_only_holds_no_frame_through_its_pause(tmp_path, name):
+    times = [start + n / 5 for start in (0, 3600) for n in range(20)]
+    path = write_video(tmp_path / name, times=times, options={"bf": "0"})
+    assert [found.time // SECOND for found in samples(path, range(0, 3604, 10))] == [0, 10, 3600]
+
+
+def test_a_raw_streams_implausible_rate_gives_way_to_what_else_is_known(tmp_path):
+    path = write_video(tmp_path / "a.h264", times=[n / 5 for n in range(150)])
+    assert probed(path).rate_is_assumed
+    for known in (Known(frame_rate=5), Known(length=timedelta(seconds=30))):
+        assert (probed(path, known).duration, probed(path, known).rate_is_assumed) == (30 * SECOND, False)
+    assert probed(write_video(tmp_path / "b.h264", 10), Known(length=timedelta(seconds=60))).duration == 10 * SECOND
+
+
+def test_a_half_width_frame_is_shown_at_its_full_width(tmp_path):
+    path = write_video(tmp_path / "a.mp4", 1, 1, draw=lambda _: np.zeros((1080, 960, 3), np.uint8))
+    assert samples(path, [0])[0].picture.pixels.shape == (1080, 1920, 3)
+    assert probed(path, Known(pixel_aspect=1)).pixel_aspect == 1
+
+
+def sd_card_file(tag, codec, times_ms):
+    options = {"bf": "0"} if tag == b"HXVS" else {"x265-params": "log-level=none:pools=none:bframes=0"}
+    raw = write_video(io.BytesIO(), len(times_ms) / 5, codec=codec[0], format=codec[1], options=options)
+    chunks = [struct.pack("<4sII4x", tag, 96, 64)]
+    for packet, time_ms in zip(av.open(io.BytesIO(raw.getvalue())).demux(), times_ms, strict=False):
+        chunks += [struct.pack("<4sII4x", b"HXVF", packet.size, time_ms % 2**32), bytes(packet)]
+        chunks += [struct.pack("<4sII4x", b"HXAF", 7, 0), b"HXVF..."]
+    return b"".join(chunks) + struct.pack("<4sII4x", b"HXFI", 0, 0)
+
+
+@pytest.mark.parametrize(("tag", "codec"), [(b"HXVS", ("libx264", "h264")), (b"HXVT", ("libx265", "hevc"))])
+def test_an_sd_cards_file_plays_by_its_chunks_clock(tag, codec):
+    # The rate halves after ten seconds, and the clock wraps around.
+    content = sd_card_file(tag, codec, [2**32 - 5000 + 200 * n + 200 * max(0, n - 50) for n in range(100)])
+    with playable(io.BytesIO(content)) as file:
+        video = probe(file, Known())
+        found = sample(file, video.from_time(0), [s * SECOND for s in (0, 10, 20, 28)], 2048)
+        assert ([frame_number(one.picture.pixels) for one in found], video.damage) == ([0, 50, 75, 95], None)
+    with playable(io.BytesIO(content[: len(content) // 2])) as file:
+        assert "cut short" in probe(file, Known()).damage
+
+
+def test_a_real_sd_cards_file():
+    with open(real_data("video", "A231130_171422_171436.265"), "rb") as source, playable(source) as file:
+        video = probe(file, Known())
+        (found,) = sample(file, video, [10 * SECOND], 4096)
+    assert (video.duration / SECOND, video.damage) == (pytest.approx(13.9, abs=0.2), None)
+    assert (found.picture.pixels.shape, found.flags) == ((1920, 2560, 3), ())
