@@ -105,6 +105,16 @@ def test_stored_hashes_of_settings_are_still_those_of_the_same_settings(release)
     assert len({row["settings"] for row in rows}) == 2
     for row in rows:
         origin = find_origin(footage.cameras, row["file"], "/footage")
-        assert (job.settings_hash(origin.settings, row["file"]), job.model.name) == (row["settings"], row["model"])
+        assert (job.is_current(row["settings"], origin, row["file"]), job.model.name) == (True, row["model"])
         assert row["feed"] in (None, origin.feed)
-    assert job.settings_hash(footage.cameras.default, "a.tar") == "e9127c006009"
+    assert job.renamed_hashes["e9127c006009"] == job.settings_hash(footage.cameras.default, "a.tar")
+
+
+def test_stored_rows_follow_their_photo_without_being_counted_again(release, run):
+    (moved := release / "moved/gate/2025-01-10").mkdir(parents=True)
+    before = stored_rows(release)[1]
+    shutil.copy(release / "photo.jpg", target := moved / Path(before["source"]).name)
+    outcome = run("count", release / "moved", "--model", release / "toy.safetensors", "--out", release / "results")
+    assert "0 frames counted" in outcome.out
+    rows = run("results", release / "results", "--json").rows
+    assert (len(rows), before | {"source": str(target)} in rows) == (len(stored_rows(release)), True)

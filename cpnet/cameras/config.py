@@ -2,10 +2,11 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -55,6 +56,17 @@ class Cameras:
     groups: dict[str, Group] = field(default_factory=dict)
     alert_after: timedelta = ALERT_AFTER
     """How long something must last to need attention."""
+    qualified: frozenset[str] = frozenset()
+    """Names such as north/cam1, of unlisted cameras that share their own name with another."""
+
+    @cached_property
+    def longer_names(self) -> dict[str, list[str]]:
+        """By their last part, the names that hold parent folders; the longest first."""
+        found = defaultdict(list)
+        for name in sorted({*self.named, *self.qualified}, key=len, reverse=True):
+            if "/" in name:
+                found[name.rpartition("/")[2]].append(name)
+        return dict(found)
 
     @property
     def all_settings(self) -> list[Camera]:

@@ -5,14 +5,20 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 
 from cpnet.cameras.config import Camera, Cameras
-from cpnet.cameras.template import Reading
+from cpnet.cameras.template import Reading, Template
 from cpnet.media.times import DATE_IN_PATH, day_in_path, day_span
 from cpnet.media.video import Known
 
 # Folders that sort one camera's files, and so do not name it.
 SORTING_FOLDER = re.compile(r"(?:[\d\W_]|(?<=\d)T(?=\d))*|dav|jpg", re.IGNORECASE)
+# Folders that say what their files are, and name a camera only if no other does.
+VAGUE_FOLDER = re.compile(
+    r"(?:record(?:ing)?|video|clip|snap(?:shot)?|image|pic(?:ture)?|photo|still|frame|export|capture)s?|footage|mp4",
+    re.IGNORECASE,
+)
 CLOCK_EVIDENCE = timedelta(minutes=10)
 
 
@@ -41,6 +47,17 @@ class Origin:
     """What the template read, if one fits."""
     guessed: bool
     """The camera is only a folder's name."""
+    site: str | None = None
+    """The folders above the camera's name, less dates and numbers. None where the cameras file gives the name."""
+
+    @property
+    def is_vague(self) -> bool:
+        """Whether its camera is only a word such as `recordings`."""
+        return self.guessed and bool(VAGUE_FOLDER.fullmatch(self.camera or ""))
+
+    def named_starts(self) -> list[datetime]:
+        """The starts that the path allows, in UTC."""
+        return _instants(self.reading.start, self.zone) if self.reading and self.reading.start else []
 
     @property
     def zone(self) -> tzinfo:
@@ -56,9 +73,8 @@ class Origin:
 
     def span(self) -> tuple[datetime, datetime | None] | None:
         """The earliest start and the latest end (if known) that the path allows."""
-        if not (self.reading and self.reading.start):
+        if not (self.reading and (starts := self.named_starts())):
             return None
-        starts = _instants(self.reading.start, self.zone)
         if self.reading.end:
             # Names give whole seconds, and the last one is part of the recording.
             return min(starts), max(_instants(self.reading.end, self.zone)) + timedelta(seconds=1)
@@ -93,18 +109,46 @@ def find_origin(cameras: Cameras, path: str, root: str, archive_end: int | None 
     Only folders below `root` can name a camera. For an archive's member, the archive is `path[:archive_end]`.
     """
     own_paths = [(name, camera) for name, camera in cameras.named.items() if camera.path is not cameras.default.path]
-    name, settings, reading = None, cameras.default, None
+    name, settings, reading, above = None, cameras.default, None, None
     for owner, camera in [*own_paths, (None, cameras.default)]:
-        if camera.path and (reading := camera.path.read(path)):
-            name, settings = owner or reading.camera, camera
+        if camera.path and (reading := _read(camera.path, path, archive_end)):
+            name, settings, above = owner or reading.camera, camera, None if owner else reading.before_camera
             break
-    identity, guessed = name, not name
+    guessed = not name
     if guessed:
-        # Two folders may hide two cameras, whatever their names; only a new date does not.
-        name, identity = _folder_camera(path, root, archive_end), DATE_IN_PATH.sub("", path.rpartition("/")[0])
+        name, above = _folder_camera(cameras, path, root, archive_end)
+    site = None if above is None else _site(above.rpartition("/")[0])
+    if name and site is not None:
+        name = next((own for own in cameras.longer_names.get(name, ()) if f"/{site}/{name}".endswith(f"/{own}")), name)
+    # Two folders may hide two cameras, whatever their names; only a new date does not.
+    identity = DATE_IN_PATH.sub("", path.rpartition("/")[0]) if guessed else name
     clock = settings.path.text if reading and settings.path else None
     settings = cameras.named.get(name or "", settings)
-    return Origin(name, digest(identity, clock, str(settings.timezone)) if name else None, settings, reading, guessed)
+    feed = digest(identity, clock, str(settings.timezone)) if name else None
+    return Origin(name, feed, settings, reading, guessed, site)
+
+
+def sorting_part(path: str) -> str:
+    """Keep of a path only what sorts a camera's files: dates, numbers and the file's name."""
+    *folders, name = path.split("/")
+    return "/".join([*filter(SORTING_FOLDER.fullmatch, folders), name])
+
+
+def _read(template: Template, path: str, archive_end: int | None) -> Reading | None:
+    """An archive that is named after a day stands for that day's folder, or only holds it."""
+    paths = [path]
+    if archive_end and archive_end < len(path):
+        folder, _, name = path[:archive_end].rpartition("/")
+        if SORTING_FOLDER.fullmatch(stem := re.sub(r"(\.tar)?\.\w+$", "", name)):
+            paths = [f"{folder}{path[archive_end:]}", f"{folder}/{stem}{path[archive_end:]}", path]
+    return next(filter(None, map(template.read, paths)), None)
+
+
+@lru_cache(maxsize=4096)
+def _site(folder: str) -> str:
+    return "/".join(
+        unicodedata.normalize("NFC", part) for part in folder.split("/") if not SORTING_FOLDER.fullmatch(part)
+    )
 
 
 def folder_span(cameras: Cameras, folder: str, root: str) -> tuple[datetime, datetime] | None:
@@ -126,15 +170,17 @@ def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:12]
 
 
-def _folder_camera(path: str, root: str, archive_end: int | None) -> str | None:
-    """The nearest folder that is not a date, a number or an archive."""
-    folder = path.rpartition("/")[0]
+def _folder_camera(cameras: Cameras, path: str, root: str, archive_end: int | None) -> tuple[str | None, str | None]:
+    """The nearest folder that is listed as a camera, or is no date, number or archive; and the path up to it."""
+    folder, vague = path.rpartition("/")[0], []
     while folder.startswith(f"{root}/"):
-        parent, _, name = folder.rpartition("/")
-        if len(folder) != archive_end and not SORTING_FOLDER.fullmatch(name):
-            return unicodedata.normalize("NFC", name)
-        folder = parent
-    return None
+        parent, _, name = unicodedata.normalize("NFC", folder).rpartition("/")
+        if name in cameras.named or (len(folder) != archive_end and not SORTING_FOLDER.fullmatch(name)):
+            if name in cameras.named or not VAGUE_FOLDER.fullmatch(name):
+                return name, f"{parent}/"
+            vague.append((name, f"{parent}/"))
+        folder = folder.rpartition("/")[0]
+    return vague[0] if vague else (None, None)
 
 
 def _instants(clock: datetime, zone: tzinfo) -> list[datetime]:

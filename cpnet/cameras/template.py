@@ -32,6 +32,8 @@ class Reading:
     start: datetime | None
     end: datetime | None
     """Both are naive unless the path has an offset or a Unix time."""
+    before_camera: str = ""
+    """The path up to the camera's name."""
 
 
 class Template:
@@ -48,6 +50,7 @@ class Template:
         self.has_time = bool(fields & set("sQ") or (_has_date(fields) and fields & set("HI")))
         if not self.has_time and fields & set("HIMSf"):
             raise UsageError(f"the template {text!r} must give a whole date and the hour (%Y, %m, %d and %H), or %s")
+        self.has_camera_in_name = "{camera}" in self.text.rpartition("/")[2]
         folders = self.text.split("/")[:-1]
         prefixes = (_compile("/".join(folders[: depth + 1])) for depth in range(len(folders)))
         self._dated_folder = next((prefix for prefix in prefixes if _has_date(set(prefix.groupindex))), None)
@@ -57,8 +60,9 @@ class Template:
         if not (match := self._pattern.search(unicodedata.normalize("NFC", path))):
             return None
         values = match.groupdict()
+        before = match.string[: match.start("camera")] if "camera" in values else ""
         if not self.has_time:
-            return Reading(values.get("camera"), None, None)
+            return Reading(values.get("camera"), None, None, before)
         ends = {name.removeprefix("end_"): value for name, value in values.items() if name.startswith("end_")}
         try:
             inherited = {name: value for name, value in values.items() if not (name in "Ip" and "H" in ends)}
@@ -67,7 +71,7 @@ class Template:
             return None
         if end and end < start:  # It ran past midnight.
             end += timedelta(days=1)
-        return Reading(values.get("camera"), start, end)
+        return Reading(values.get("camera"), start, end, before)
 
     def folder_day(self, folder: str) -> date | None:
         """The day whose files are in this folder, if it is one of the template's dated folders."""

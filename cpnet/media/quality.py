@@ -9,6 +9,7 @@ from cpnet.media.pictures import Pixels
 
 THUMBNAIL = (64, 48)
 SAMPLED_ROWS = 4 * THUMBNAIL[1]
+PRINT_SIZE, PRINT_NOISE, UNLIKE_SHARE = (8, 6), 3, 0.25
 DARK_LEVEL = 24
 FLAT_STEP = 2.0
 # A burnt-in clock or camera name may fill the remainder.
@@ -39,6 +40,19 @@ def _is_static(pixels: Pixels) -> bool:
     near = np.abs(rows[:, 3:] - rows[:, :-3]).mean()
     far = np.abs(rows - np.roll(rows, (len(rows) // 2, rows.shape[1] // 3), axis=(0, 1))).mean()
     return bool(near > 0.95 * far)
+
+
+def view_print(pixels: Pixels) -> bytes:
+    """A few grey levels that tell one camera's view from another's, and show nobody."""
+    rows = pixels[:: max(1, len(pixels) // SAMPLED_ROWS)]
+    return Image.fromarray(rows).convert("L").resize(PRINT_SIZE, Image.Resampling.BOX).tobytes()
+
+
+def are_different_views(first: bytes, second: bytes) -> bool:
+    """Compare two frames of one moment by their prints. Another encoding or brightness is the same view."""
+    one, other = (levels - levels.mean() for levels in (np.frombuffer(own, np.uint8) for own in (first, second)))
+    unexplained = np.square(one - other).mean()
+    return bool(unexplained > max(PRINT_NOISE**2, UNLIKE_SHARE * (one.var() + other.var())))
 
 
 def frame_hash(pixels: Pixels) -> str:

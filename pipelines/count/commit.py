@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from cpnet.cameras.origin import Origin
+from cpnet.media.quality import are_different_views
 from pipelines.count.job import Job
 from pipelines.count.stages import Counted, ItemRows, blank_row
 from pipelines.count.summary import Summary
@@ -15,8 +18,11 @@ from pipelines.results.peaks import keep_if_highest
 from pipelines.results.table import SCHEMA, CountsTable, Row, path_day, sql_in, sql_literal
 
 MAX_WAITING_UNITS = 20_000
+# Each is named in the predicate that replaces its rows, which costs Delta much memory.
+MAX_REPLACED_SOURCES = 2000
 CHANNEL_SKEW_S = 2
-Slot = tuple[str, datetime]
+HOLDER = ("camera", "timestamp", "feed", "source", "recording", "offset_s", "frame_hash", "view", "file", "settings")
+Slot = tuple[str | None, datetime]
 
 
 class Committer:
@@ -26,20 +32,27 @@ class Committer:
         self._job, self._table, self._summary, self._show = job, table, summary, show
         self._every_s = job.execution.commit_every_s if table else 0.0
         self._waiting: list[Counted] = []
+        self._sources, self._replaces = 0, False
         self._due = time.monotonic() + self._every_s
-        self._taken: dict[Slot, Row] = {}
+        self._taken: dict[Slot, list[Row]] = defaultdict(list)
         self.has_committed = False
 
     def add(self, counted: Counted) -> None:
         """Queue a unit, and commit the queue if it is due."""
+        if counted.unit.pending.has_rows and self._sources >= MAX_REPLACED_SOURCES:
+            self.flush()
         self._waiting.append(counted)
-        if time.monotonic() >= self._due or len(self._waiting) >= MAX_WAITING_UNITS:
+        self._sources += len(counted.unit.items)
+        self._replaces |= counted.unit.pending.has_rows
+        is_full = len(self._waiting) >= MAX_WAITING_UNITS or (self._replaces and self._sources >= MAX_REPLACED_SOURCES)
+        if is_full or time.monotonic() >= self._due:
             self.flush()
 
     def flush(self) -> None:
         """Commit the queued units in one transaction, or show their rows if there is no table."""
         # Taken out first: after a failure, whether they were committed is for the next run's plan to find.
         batch, self._waiting = self._waiting, []
+        self._sources, self._replaces = 0, False
         self._due = time.monotonic() + self._every_s
         if not batch:
             return
@@ -59,7 +72,7 @@ class Committer:
             self.has_committed = True
             ranked = sorted((peak for counted in batch for peak in counted.peaks), key=lambda peak: peak.count)
             for peak in {(peak.camera, peak.timestamp.date()): peak for peak in ranked}.values():
-                keep_if_highest(self._table.url, peak)
+                keep_if_highest(self._table.url, peak, self._job.output.recount)
 
     def _earlier_rows(self, units: list[Unit]) -> dict[str, list[Row]]:
         """By source: the table's rows for every source that the batch touches, if any may be replaced."""
@@ -75,19 +88,19 @@ class Committer:
             earlier[row["source"]].append(row)
         return dict(earlier)
 
-    def _taken_slots(self, table: CountsTable, batch: list[Counted]) -> dict[Slot, Row]:
-        timed = [row for counted in batch for item in counted.items for row in item.rows if row["feed"]]
-        if not timed:
-            return {}
-        spans: dict[str, list[datetime]] = defaultdict(list)
-        for row in timed:
-            spans[row["timestamp"].date().isoformat()].append(row["timestamp"])
-        taken = {}
-        for times in spans.values():
-            period = f"timestamp >= {sql_literal(min(times))} AND timestamp <= {sql_literal(max(times))}"
-            predicate = f"status = 'ok' AND {period} AND {sql_in('feed', {row['feed'] for row in timed})}"
-            for row in table.rows(predicate, ["feed", "timestamp", "source", "recording", "offset_s", "frame_hash"]):
-                taken[row["feed"], row["timestamp"]] = row
+    def _taken_slots(self, table: CountsTable, batch: list[Counted]) -> dict[Slot, list[Row]]:
+        taken: dict[Slot, list[Row]] = defaultdict(list)
+        slots = {_slot(row) for counted in batch for item in counted.items for row in item.rows if row["timestamp"]}
+        if not slots:
+            return taken
+        times, cameras = sorted({time for _, time in slots}), {camera for camera, _ in slots}
+        period = f"timestamp >= {sql_literal(times[0])} AND timestamp <= {sql_literal(times[-1])}"
+        whose = [sql_in("camera", named)] if (named := set(filter(None, cameras))) else []
+        whose += ["camera IS NULL"] * (None in cameras)
+        wanted = pa.array(times, SCHEMA.field("timestamp").type)
+        for rows in table.scan(HOLDER, f"status = 'ok' AND {period} AND ({' OR '.join(whose)})"):
+            for row in rows.filter(pc.is_in(rows["timestamp"], wanted)).to_pylist():
+                taken[_slot(row)].append(row)
         return taken
 
     def _settle(self, counted: Counted, earlier: dict[str, list[Row]]) -> list[Row]:
@@ -103,9 +116,9 @@ class Committer:
                 continue
             before[:] = [row for row in before if not _replaces(unit, item, recordings, row)]
             for row in replaced:
-                if self._taken.get(slot := (row["feed"], row["timestamp"]), {}).get("source") == item.source:
-                    del self._taken[slot]
-            own = [row for row in result.rows if self._claim(row, item.origin.guessed, recordings)]
+                if holders := self._taken.get(_slot(row)):
+                    holders[:] = [holder for holder in holders if holder["source"] != item.source]
+            own = [row for row in result.rows if self._claim(row, item.origin, recordings)]
             overlapped |= len(own) < len(result.rows)
             rows += own or [self._empty_row(unit, item, result)]
         if unit.all_sources is not None and rows:
@@ -113,36 +126,52 @@ class Committer:
         retry = unit.provisional or any(result.transient_failure for result in counted.items)
         return [row | {"retry": retry, "gave_way": overlapped} for row in rows]
 
-    def _claim(self, row: Row, camera_is_guessed: bool, replaced_recordings: set[str | None]) -> bool:
+    def _claim(self, row: Row, origin: Origin, replaced_recordings: set[str | None]) -> bool:
         """The first recording to count a camera's slot keeps it."""
         if row["status"] != "ok":
             return True
-        if row["feed"]:
-            slot = (row["feed"], row["timestamp"])
-            holder = self._taken.get(slot)
-            if not holder or (holder["source"] == row["source"] and holder["recording"] in replaced_recordings):
-                self._taken[slot] = row
-            elif not (camera_is_guessed and _are_two_channels(holder, row)):
+        if row["timestamp"] and (self._table or row["feed"]):
+            holders = self._taken[_slot(row)]
+            holders[:] = [
+                h for h in holders if h["source"] != row["source"] or h["recording"] not in replaced_recordings
+            ]
+            if any(self._is_copy(holder, row, origin) or _is_export(holder, row, origin.guessed) for holder in holders):
                 self._summary.frames.overlapping += 1
                 return False
+            holders.append(row)
         self._summary.frames.counted += 1
         self._summary.frames.flagged.update(row["flags"])
         return True
 
+    def _is_copy(self, holder: Row, row: Row, origin: Origin) -> bool:
+        """Dead cameras all show one picture, and a recount may be about to give the holder another time."""
+        if holder["frame_hash"] != row["frame_hash"] or (row["flags"] and not row["camera"]):
+            return False
+        return not self._job.output.recount or self._job.is_current(holder["settings"], origin, holder["file"])
+
     def _empty_row(self, unit: Unit, item: Item, result: ItemRows) -> Row:
         """Records a unit without frames as done. It has no timestamp, so that it is never taken for a slot."""
-        assert isinstance(item, Segment)
-        offset = item.slots.start if item.from_s > 0 else 0
+        offset = (item.slots.start if item.from_s > 0 else 0) if isinstance(item, Segment) else None
         cause = (
             "another file of this camera has these moments" if result.rows else "no frame falls on the sampling grid"
         )
-        return blank_row(self._job, unit, item, item.start, offset) | {"timestamp": None, "error": cause}
+        return blank_row(self._job, unit, item, result.start, offset) | {"timestamp": None, "error": cause}
 
 
-def _are_two_channels(first: Row, second: Row) -> bool:
-    """Files that start together and show different pictures are not exports of one recording."""
-    start_together = abs(first["offset_s"] - second["offset_s"]) <= CHANNEL_SKEW_S
-    return bool(start_together and first["frame_hash"] != second["frame_hash"] and first["source"] != second["source"])
+def _slot(row: Row) -> Slot:
+    return row["camera"], row["timestamp"]
+
+
+def _is_export(holder: Row, row: Row, camera_is_guessed: bool) -> bool:
+    """Of two rows for one camera and moment: whether they are from exports of one recording."""
+    if not row["feed"] or holder["feed"] != row["feed"]:
+        return False
+    if holder["source"] == row["source"] or holder["frame_hash"] == row["frame_hash"]:
+        return True
+    if holder["view"] and are_different_views(holder["view"], row["view"]):
+        return False
+    # Files of one folder that start together and still differ are two channels.
+    return not camera_is_guessed or abs(holder["offset_s"] - row["offset_s"]) > CHANNEL_SKEW_S
 
 
 def _replaced_recordings(unit: Unit, result: ItemRows, earlier: list[Row]) -> set[str | None]:

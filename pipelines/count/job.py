@@ -1,13 +1,14 @@
 """What a count was asked to do, by subject: the footage, the output, the model and the execution."""
 
 import os
+from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from cpnet import DEFAULT_MODEL
 from cpnet.cameras.config import Camera, Cameras
-from cpnet.cameras.origin import digest
+from cpnet.cameras.origin import Origin, digest
 from cpnet.errors import UsageError
 from cpnet.files import Location
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
@@ -17,6 +18,17 @@ from pipelines import storage
 from pipelines.footage.cameras_file import read_cameras
 from pipelines.footage.kinds import Kind, kind_of
 from pipelines.models import registry
+from pipelines.results.settings import joined, outline, zones_hash
+
+
+class Extras(NamedTuple):
+    """What rows hold beside their counts."""
+
+    density: bool
+    points: bool
+
+
+ALL_EXTRAS = [Extras(density, points) for density in (False, True) for points in (False, True)]
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,11 @@ class Output:
         if self.folder == "" or (self.folder is None and (self.keep_density or self.keep_peaks)):
             raise UsageError("give the folder for the results as --out DIR")
         self.heatmaps = None if self.heatmaps is None else storage.canonical(self.heatmaps)
+
+    @property
+    def extras(self) -> Extras:
+        """What was asked to be stored in each row."""
+        return Extras(self.keep_density, self.points)
 
 
 @dataclass(frozen=True)
@@ -130,31 +147,66 @@ class Job:
         """Return the model that counts this camera."""
         return self.models.get(camera.model, self.model)
 
+    def with_qualified(self, names: Collection[str]) -> Self:
+        """The same job, knowing these cameras by their longer names."""
+        cameras = replace(self.footage.cameras, qualified=frozenset(names))
+        return replace(self, footage=replace(self.footage, cameras=cameras))
+
     def settings_hash(self, camera: Camera, url: str) -> str:
-        """Hash everything but the model that would change this file's rows. Tables store it, so it must not drift."""
-        kind = kind_of(url)
-        if kind is Kind.ARCHIVE:  # It may hold any camera's files.
-            return self._everyones_hash
-        return self._hashes[camera, kind is Kind.STILL]
+        """Hash everything but the model that would change this file's rows."""
+        return self._own_hashes[camera, kind_of(url)]
 
-    @cached_property
-    def _everyones_hash(self) -> str:
+    def is_current(self, settings: str, origin: Origin, url: str) -> bool:
+        """Tell whether the rows of that file have the settings that it would be counted with now."""
+        return self.renamed_hashes.get(settings, settings) == self.settings_hash(origin.settings, url)
+
+    def hashes(self, extras: Extras) -> dict[tuple[Camera, Kind | None], str]:
+        """Hash the settings for each camera and kind of file, if these extras are stored."""
         cameras = self.footage.cameras
-        own = [(name, self._hashes[c, False], c.model and self.model_of(c).name) for name, c in cameras.named.items()]
-        return digest(self._hashes[cameras.default, False], sorted(own, key=str))
+
+        def others(camera: Camera, still: bool) -> str:
+            video = None if still else (camera.frame_rate, camera.pixel_aspect)
+            return digest(self._clock(camera, still), video, outline(camera.view.counted), self._run(camera, extras))
+
+        own = self._by_kind(others)
+        everyones = zones_hash(cameras, None)
+        zones = {camera: zones_hash(cameras, camera) for camera in cameras.all_settings}
+        return {key: joined(own[key], everyones if key[1] is Kind.ARCHIVE else zones[key[0]]) for key in own}
 
     @cached_property
-    def _hashes(self) -> dict[tuple[Camera, bool], str]:
-        kept = (bool(self.model.exact), bool(self.output.keep_density), bool(self.output.points))
-        return {
-            (camera, still): digest(
-                camera.path and camera.path.text,
-                str(camera.timezone),
-                None if still else camera.every.total_seconds(),
-                camera.view.counted and camera.view.counted.wkt,
-                [(zone.name, zone.region.wkt, zone.area_m2) for zone in camera.view.zones],
-                (self.model_of(camera).max_side, *kept),
-            )
-            for camera in self.footage.cameras.all_settings
-            for still in (False, True)
+    def renamed_hashes(self) -> dict[str, str]:
+        """The present hashes, by those that results format 1 has for the same settings."""
+        renamed = {}
+        for extras in ALL_EXTRAS:
+
+            def former(camera: Camera, still: bool, extras: Extras = extras) -> str:
+                zones = [(zone.name, zone.region.wkt, zone.area_m2) for zone in camera.view.zones]
+                counted = camera.view.counted and camera.view.counted.wkt
+                return digest(*self._clock(camera, still), counted, zones, self._run(camera, extras))
+
+            present = self.hashes(extras)
+            for (camera, kind), old in self._by_kind(former).items():
+                if kind is Kind.STILL or not (camera.frame_rate or camera.pixel_aspect):
+                    renamed[old] = present[camera, kind]
+        return renamed
+
+    @cached_property
+    def _own_hashes(self) -> dict[tuple[Camera, Kind | None], str]:
+        return self.hashes(self.output.extras)
+
+    def _by_kind(self, hashed: Callable[[Camera, bool], str]) -> dict[tuple[Camera, Kind | None], str]:
+        cameras = self.footage.cameras
+        video = {camera: hashed(camera, False) for camera in cameras.all_settings}
+        named = [(name, video[c], c.model and self.model_of(c).name) for name, c in cameras.named.items()]
+        # An archive may hold any camera's files.
+        archive = digest(video[cameras.default], sorted(named, key=str))
+        by_kind: dict[Camera, dict[Kind | None, str]] = {
+            camera: {Kind.ARCHIVE: archive, Kind.STILL: hashed(camera, True)} for camera in video
         }
+        return {(camera, kind): by_kind[camera].get(kind, video[camera]) for camera in video for kind in (*Kind, None)}
+
+    def _clock(self, camera: Camera, still: bool) -> tuple[object, ...]:
+        return camera.path and camera.path.text, str(camera.timezone), None if still else camera.every.total_seconds()
+
+    def _run(self, camera: Camera, extras: Extras) -> tuple[object, ...]:
+        return self.model_of(camera).max_side, bool(self.model.exact), *map(bool, extras)

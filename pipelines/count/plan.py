@@ -1,57 +1,48 @@
-"""Decides from the listing and the ledger alone, without opening a file, which files need work."""
+"""Decides from the listing and the ledger which files need work. No unchanged file is opened."""
 
-import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import batched
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from cpnet.cameras.origin import find_origin, folder_span
-from cpnet.errors import UsageError
-from pipelines import storage
-from pipelines.count.job import Job
+from pipelines.count.follow import follow
+from pipelines.count.job import ALL_EXTRAS, Extras, Job
+from pipelines.count.listing import FILE_COLUMNS, load_listing
+from pipelines.count.sites import qualified_names
 from pipelines.count.summary import Summary
-from pipelines.footage.kinds import Kind, extension, kind_of, non_footage_label
-from pipelines.footage.sources import LIST_EXTENSIONS, find_files
-from pipelines.results.peaks import PEAKS_FOLDER
-from pipelines.results.scratch import scratch_database
-from pipelines.results.table import LOGS_FOLDER, SCHEMA, TABLE_NAME, CountsTable, path_day, results_folder, sql_in
+from pipelines.results.scratch import scratch_database, streamed
+from pipelines.results.table import SCHEMA, CountsTable, sql_in
 from pipelines.storage import File
 
-BATCH_FILES = 50_000
-LISTING = pa.schema(
-    {
-        "url": pa.string(),
-        "size": pa.int64(),
-        "version": pa.string(),
-        "modified_s": pa.float64(),
-        "problem": pa.string(),
-        "alias": pa.string(),
-        "root": pa.string(),
-        "settings": pa.string(),
-        "models": pa.string(),
-        "day": pa.string(),
-    }
-)
-LEDGER = ("file", "version", "unit", "units", "settings", "retry", "gave_way", "model", "status")
+LEDGER = ("file", "version", "unit", "units", "settings", "retry", "gave_way", "model", "status", "camera")
 
 # A unit's rows are committed together, so any one of them vouches for it.
 UNITS_QUERY = """
-CREATE TABLE units AS
-SELECT file, ledger.settings, unit, units,
-       ledger.version = listing.version AND NOT bool_or(retry) AS sound,
-       ledger.settings = listing.settings AS same_settings,
+CREATE OR REPLACE TABLE units AS
+SELECT file, coalesce(present, ledger.settings) AS settings, unit, units, is_archive,
+       ledger.version = listing.version AS same_version,
+       same_version AND NOT bool_or(retry) AS sound,
+       coalesce(present, ledger.settings) = listing.settings AS same_settings,
        bool_and(list_contains(string_split(listing.models, chr(10)), model)) AS same_model,
        NOT bool_or(gave_way OR status = 'failed') AS whole,
-       bool_or(status = 'failed') AS failed
-FROM ledger JOIN listing ON file = url
-GROUP BY file, ledger.version, ledger.settings, unit, units, listing.version, listing.settings
+       bool_or(status = 'failed') AS failed,
+       bool_and(gave_way AND status = 'empty') AND units = 1 AS only_gave_way,
+       bool_or(listing.camera IS NOT NULL AND ledger.camera IS DISTINCT FROM listing.camera) AS renamed,
+       max(ledger.camera) FILTER (WHERE contains(ledger.camera, '/')) AS qualified
+FROM ledger JOIN listing ON file = url LEFT JOIN renamed_hashes ON ledger.settings = former
+GROUP BY file, ledger.version, coalesce(present, ledger.settings), unit, units, listing.version, listing.settings,
+         is_archive
 """
+# A recount keeps the density and the points that a file has, whether or not they are asked for again.
+EXTRAS_QUERY = """
+UPDATE listing SET settings = kept, density = variants.density, points = variants.points FROM variants
+WHERE settings = asked AND url IN (SELECT file FROM with_extras)
+  AND variants.density = (listing.density OR url IN (SELECT file FROM with_extras WHERE has = 'density'))
+  AND variants.points = (listing.points OR url IN (SELECT file FROM with_extras WHERE has = 'points'))
+"""
+QUALIFY_QUERY = "UPDATE listing SET camera = $1 WHERE ends_with('/' || site || '/' || camera, '/' || $1)"
 FINISHED_QUERY = """
 CREATE TABLE finished AS
 SELECT file, NOT bool_or(current) AS outdated, bool_or(failed) AS failed FROM (
@@ -60,9 +51,9 @@ SELECT file, NOT bool_or(current) AS outdated, bool_or(failed) AS failed FROM (
     FROM units WHERE sound GROUP BY file, settings, units HAVING count(*) = units
 ) WHERE NOT $recount OR (current AND whole) GROUP BY file
 """
-PENDING_QUERY = """
+PENDING_QUERY = f"""
 CREATE TABLE pending AS
-SELECT url, size, version, modified_s, problem, alias, root, settings, coalesce(done, []), begun.file IS NOT NULL
+SELECT {FILE_COLUMNS}, root, settings, density, points, coalesce(done, []), begun.file IS NOT NULL
 FROM listing ANTI JOIN finished ON url = finished.file
 LEFT JOIN (
     SELECT file, list([unit, units]) FILTER (
@@ -80,6 +71,7 @@ class Pending:
     file: File
     root: str
     settings: str
+    extras: Extras
     done_units: frozenset[tuple[int, ...]]
     """Each as its number and the total."""
     has_rows: bool
@@ -90,20 +82,42 @@ class Pending:
 class Plan:
     """The files that need work."""
 
+    job: Job
+    """With what the listing has shown of its cameras."""
     files: int
     pending: Iterator[Pending]
     """In the order of their URLs, which makes a resumed run take the same decisions as an undisturbed one."""
 
 
 @contextmanager
-def plan(job: Job, table: CountsTable | None, summary: Summary) -> Iterator[Plan]:
-    """List the sources and compare them with the table, in a database that spills to disk so memory stays level."""
+def plan(job: Job, table: CountsTable | None, summary: Summary, may_write: bool = False) -> Iterator[Plan]:
+    """List the sources and compare them with the table, in a database that spills to disk so memory stays level.
+
+    If it `may_write`, rows first follow the files that have moved.
+    """
     with scratch_database() as database:
-        _load_listing(database, job, summary)
+        load_listing(database, job, summary)
+        for name, asked in job.output.extras._asdict().items():
+            database.execute(f"ALTER TABLE listing ADD COLUMN {name} BOOLEAN DEFAULT {bool(asked)}")
+        renamed = job.renamed_hashes
+        database.register("renamed_hashes", pa.table({"former": [*renamed], "present": [*renamed.values()]}))
         days = [day for (day,) in database.execute("SELECT DISTINCT day FROM listing").fetchall()]
-        ledger = table.scan(LEDGER, sql_in("path_day", days)) if table and days else SCHEMA.empty_table()
-        database.register("ledger", ledger)
-        database.execute(UNITS_QUERY)
+        stored, where = table if days else None, sql_in("path_day", days)
+        if stored and job.output.recount:
+            _keep_extras(database, job, stored, where)
+        _load_units(database, stored, where)
+        counted_as = [name for (name,) in database.execute("SELECT DISTINCT qualified FROM units").fetchall() if name]
+        job = job.with_qualified({*counted_as, *qualified_names(database, job.footage.cameras)})
+        for name in job.footage.cameras.qualified - job.footage.cameras.named.keys():
+            database.execute(QUALIFY_QUERY, [name])
+        if job.footage.cameras.qualified - job.footage.cameras.named.keys():
+            _load_units(database, stored, where)
+        if stored and may_write:
+            if follow(database, job, stored, summary):
+                if job.output.recount:
+                    _keep_extras(database, job, stored, where)
+                _load_units(database, stored, where)
+            stored.mark_upgraded()
         database.execute(FINISHED_QUERY, {"recount": job.output.recount})
         database.execute(PENDING_QUERY, {"recount": job.output.recount})
         totals = "SELECT count(*), count(*) FILTER (WHERE outdated), count(*) FILTER (WHERE failed) FROM finished"
@@ -111,76 +125,26 @@ def plan(job: Job, table: CountsTable | None, summary: Summary) -> Iterator[Plan
         summary.files.unchanged, summary.notices.outdated, summary.notices.failed_earlier = finished
         ((files,),) = database.execute("SELECT count(*) FROM pending").fetchall()
         summary.files.total += summary.files.unchanged + files
-        yield Plan(files, _pending(database))
+        yield Plan(job, files, _pending(database))
 
 
-def _load_listing(database: duckdb.DuckDBPyConnection, job: Job, summary: Summary) -> None:
-    database.from_arrow(LISTING.empty_table()).create("listing")
-    for batch in batched(_footage(job, summary), BATCH_FILES, strict=False):
-        database.from_arrow(pa.table(list(zip(*batch, strict=True)), schema=LISTING)).insert_into("listing")
-    if len(job.footage.sources) > 1 or extension(job.footage.sources[0]) in LIST_EXTENSIONS:
-        # Sources may overlap. The outermost root knows most about a file's camera.
-        database.execute(
-            "CREATE OR REPLACE TABLE listing AS SELECT DISTINCT ON (url) * FROM listing ORDER BY url, root"
-        )
+def _load_units(database: duckdb.DuckDBPyConnection, table: CountsTable | None, where: str) -> None:
+    database.register("ledger", table.scan(LEDGER, where) if table else SCHEMA.empty_table())
+    database.execute(UNITS_QUERY)
 
 
-def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
-    # A run must not count what it writes, should that lie inside a source.
-    out, heatmaps = job.output.folder, job.output.heatmaps
-    outputs = [f"{results_folder(out)}/{name}/" for name in (TABLE_NAME, PEAKS_FOLDER, LOGS_FOLDER)] if out else []
-    own_output = (*outputs, *([f"{heatmaps}/"] if heatmaps else []))
-
-    def prune(folder: str, root: str) -> bool:
-        span = folder_span(job.footage.cameras, folder, root)
-        pruned = bool(span and job.footage.window.excludes(*span))
-        summary.notices.pruned_folders += pruned
-        return pruned
-
-    footage, unseen = 0, set(job.footage.cameras.named)
-    all_models = "\n".join(model.name for model in job.models.values())
-    for source in job.footage.sources:
-        before = footage + summary.notices.pruned_folders
-        for file, root in find_files(source, prune if job.footage.window else None):
-            if file.url.startswith(own_output):
-                continue
-            if label := _non_footage(file, root):
-                summary.files.total += 1
-                summary.files.passed_over[label] += 1
-                continue
-            footage += 1
-            camera = job.footage.cameras.default
-            if job.footage.cameras.named:
-                origin = find_origin(job.footage.cameras, file.path, root)
-                camera = origin.settings
-                unseen.discard(origin.camera or "")
-            if abs(time.time() - file.modified_s) < job.footage.settle_s:
-                summary.files.total += 1
-                summary.files.deferred += 1
-                continue
-            models = all_models if kind_of(file.url) is Kind.ARCHIVE else job.model_of(camera).name
-            yield (*file, root, job.settings_hash(camera, file.url), models, path_day(file.url))
-        # A shell's `photos/*` brings other files along. An empty folder, though, may be a disk that is not mounted.
-        if footage + summary.notices.pruned_folders == before and not os.path.isfile(source):
-            raise _nothing_in(source)
-    if not footage + summary.notices.pruned_folders:
-        raise _nothing_in(", ".join(job.footage.sources))
-    summary.notices.cameras_without_files = sorted(unseen)
-
-
-def _non_footage(file: File, root: str) -> str | None:
-    below = file.path.removeprefix(root)
-    # A path that could not be examined may be a folder of footage.
-    unexamined = file.problem and not file.size and not storage.is_hidden(below)
-    return None if unexamined else non_footage_label(below)
-
-
-def _nothing_in(source: str) -> UsageError:
-    return UsageError(f"nothing to count in {source}: it holds no pictures, videos or archives")
+def _keep_extras(database: duckdb.DuckDBPyConnection, job: Job, table: CountsTable, where: str) -> None:
+    database.execute("CREATE OR REPLACE TABLE with_extras (file VARCHAR, has VARCHAR)")
+    for name in Extras._fields:
+        database.register("holding", table.scan(["file"], f"{where} AND {name} IS NOT NULL"))
+        database.execute("INSERT INTO with_extras SELECT DISTINCT file, ? FROM holding", [name])
+    asked = job.hashes(job.output.extras)
+    variants = {(asked[key], kept, *extras) for extras in ALL_EXTRAS for key, kept in job.hashes(extras).items()}
+    names = ["asked", "kept", *Extras._fields]
+    database.register("variants", pa.table(list(zip(*variants, strict=True)), names=names))
+    database.execute(EXTRAS_QUERY)
 
 
 def _pending(database: duckdb.DuckDBPyConnection) -> Iterator[Pending]:
-    database.execute("SELECT * FROM pending ORDER BY url")
-    while rows := database.fetchmany(1000):
-        for *file, root, settings, done, has_rows in rows:
-            yield Pending(File(*file), root, settings, frozenset(map(tuple, done)), has_rows)
+    for *file, root, settings, density, points, done, has_rows in streamed(database, "FROM pending ORDER BY url"):
+        yield Pending(File(*file), root, settings, Extras(density, points), frozenset(map(tuple, done)), has_rows)

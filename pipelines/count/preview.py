@@ -84,7 +84,7 @@ def preview(job: Job, model: Model) -> Preview:
     job, _ = job.with_model(model)
     result = Preview()
     with plan(job, CountsTable.open(job.output.folder) if job.output.folder else None, result.summary) as planned:
-        for units in chunks(job, planned, result.summary):
+        for units in chunks(planned.job, planned, result.summary):
             result.files += len({unit.pending.file.url for unit in units})
             items = ((unit, item) for unit in units for item in unit.items)
             for item, start in map_in_threads(lambda pair: (pair[1], _start(job, *pair)), items):

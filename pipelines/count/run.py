@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import batched
 
@@ -24,7 +25,9 @@ from pipelines.count.summary import NO_FOOTAGE, Summary
 from pipelines.count.tally import Tally
 from pipelines.count.units import Unit
 from pipelines.progress import progress
-from pipelines.results.table import CountsTable, Row, keep_cameras_copy
+from pipelines.results.cameras import keep_cameras
+from pipelines.results.peaks import has_peaks
+from pipelines.results.table import CountsTable, Row
 
 log = logging.getLogger(__name__)
 # Work is taken on in chunks, so that memory does not grow with the archive.
@@ -49,6 +52,8 @@ def count_archive(
     footage = footage if isinstance(footage, Footage) else Footage.select(footage)
     output = output if isinstance(output, Output) else Output(output)
     model = model if isinstance(model, Model) else Model(model)
+    if output.recount and output.folder and has_peaks(output.folder):
+        output = replace(output, keep_peaks=True)
     log.debug("Sources: %s", " ".join(footage.sources))
     job, weights = Job(footage, output, execution or Execution()).with_model(model)
     for folder in (output.folder, output.heatmaps):
@@ -58,14 +63,16 @@ def count_archive(
     with recorded(job) as summary:
         _count(job, weights, summary, on_row)
         if output.folder and footage.cameras_file:
-            keep_cameras_copy(output.folder, footage.cameras_file)
+            keep_cameras(output.folder, footage.cameras_file, summary.cameras)
     return summary
 
 
 def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Callable[[Row], None]) -> None:
     folder, choice = job.output.folder, job.execution.engine
     table = CountsTable.open(folder) if folder else None
-    with plan(job, table, summary) as planned, ExitStack() as stack:
+    with plan(job, table, summary, may_write=True) as planned, ExitStack() as stack:
+        job = planned.job
+        summary.notices.without_heatmaps = summary.files.unchanged if job.output.heatmaps else 0
         log.debug("Planned: %d files need work, and %d are unchanged", planned.files, summary.files.unchanged)
         if folder and not table:
             table = CountsTable.create(folder)
@@ -95,7 +102,7 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
     files = summary.files
     if files.passed_over[NO_FOOTAGE] == planned.files and not (files.unchanged or files.deferred or job.footage.window):
         raise UsageError(f"nothing to count in {', '.join(job.footage.sources)}: no archive holds a picture or a video")
-    if table and committer.has_committed:
+    if table and (committer.has_committed or summary.notices.followed or summary.notices.renamed):
         table.compact()
 
 

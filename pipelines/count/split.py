@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from cpnet.cameras.origin import Origin, find_origin
+from cpnet.cameras.origin import Origin
 from cpnet.errors import UnreadableError
 from cpnet.media.times import day_in_path, day_span
 from cpnet.media.video import SECOND
 from pipelines.count.job import Job
+from pipelines.count.listing import origin_of
 from pipelines.count.plan import Pending
 from pipelines.count.summary import NO_FOOTAGE, NO_SLOT, OUTSIDE_WINDOW
 from pipelines.count.units import UNIT_FRAMES, Item, Rejected, Segment, Still, Unit, item_frames
@@ -83,8 +84,7 @@ class _Splitter:
         self._job, self._result, self._file = job, result, result.pending.file
 
     def items(self, source: str, member: Member | None) -> list[Item]:
-        path = self._file.path + source.removeprefix(self._file.url)
-        origin = find_origin(self._job.footage.cameras, path, self._result.pending.root, len(self._file.path))
+        origin = origin_of(self._job.footage.cameras, self._file, self._result.pending.root, source)
         kind = kind_of(source)
         if self._file.problem:
             return [Rejected(source, origin, self._file.problem, transient=True)]

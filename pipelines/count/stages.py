@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 from PIL import Image
 
-from cpnet.cameras.origin import Start
+from cpnet.cameras.origin import Start, digest
 from cpnet.cameras.view import View
 from cpnet.counter import Counter, Result
 from cpnet.errors import UnreadableError
@@ -14,14 +14,15 @@ from cpnet.labels.scenes import frame_name
 from cpnet.maps.drawing import overlay
 from cpnet.maps.zone_counts import count_zones, pack_coarse
 from cpnet.media.pictures import DEFAULT_MAX_SIDE, Picture, encoded
-from cpnet.media.quality import frame_hash
+from cpnet.media.quality import frame_hash, view_print
 from cpnet.media.video import SECOND
 from pipelines import storage
-from pipelines.count.job import Job
+from pipelines.count.job import Extras, Job
 from pipelines.count.units import Item, Rejected, Segment, Still, Unit
 from pipelines.footage.decoder import decoder
 from pipelines.footage.reader import TransientError
 from pipelines.results.peaks import LONGEST_SIDE, Peak
+from pipelines.results.settings import outline
 from pipelines.results.table import SCHEMA, Row, path_day
 
 
@@ -52,6 +53,7 @@ class Frame:
     """It still lacks its count."""
     picture: Picture
     view: View
+    extras: Extras
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ def infer(job: Job, counter_of: Callable[[str], Counter], decoded: Decoded) -> l
                 day = (row["camera"], row["timestamp"].date())
                 fullest[day] = max(fullest.get(day, (frame, result)), (frame, result), key=lambda pair: pair[1].count)
     decoded.units[0].peaks = [
-        Peak.of(frame.row, _overlay(frame, result, LONGEST_SIDE)) for frame, result in fullest.values()
+        Peak.of(frame.row, digest(outline(frame.view.counted)), _overlay(frame, result, LONGEST_SIDE))
+        for frame, result in fullest.values()
     ]
     return decoded.units
 
@@ -89,9 +92,10 @@ def _fill_in(job: Job, frame: Frame, result: Result) -> Row:
     row, view, output = frame.row, frame.view, job.output
     row.update(status="ok", count=result.count, width=result.width, height=result.height)
     row.update(flags=[*result.flags, *row["flags"]], frame_hash=frame_hash(frame.picture.pixels))
+    row["view"] = view_print(frame.picture.pixels) if row["offset_s"] is not None else None
     row["zones"] = count_zones(result.density, result.grid, view.zones, view.counted)
-    row["density"] = pack_coarse(result.density, result.grid, view.counted) if output.keep_density else None
-    row["points"] = result.points().astype(float).round(2).tolist() if output.points else None
+    row["density"] = pack_coarse(result.density, result.grid, view.counted) if frame.extras.density else None
+    row["points"] = result.points().astype(float).round(2).tolist() if frame.extras.points else None
     if output.heatmaps:
         name = frame_name(row["camera"], row["source"], row["timestamp"], row["offset_s"])
         storage.write(f"{output.heatmaps}/{name}.jpg", encoded(_overlay(frame, result, DEFAULT_MAX_SIDE), quality=85))
@@ -141,7 +145,7 @@ def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[Frame]) -> Item
             )
             start = item.origin.start(picture.taken, "EXIF", file.modified_s, timedelta())
             rows.append(blank_row(job, unit, item, start))
-            waiting.append(Frame(rows[0], picture, item.origin.settings.view))
+            waiting.append(Frame(rows[0], picture, item.origin.settings.view, unit.pending.extras))
         else:
             for row in _decode_segment(job, unit, item, waiting):
                 rows.append(row)
@@ -163,7 +167,7 @@ def _decode_segment(job: Job, unit: Unit, segment: Segment, waiting: list[Frame]
         row = blank_row(job, unit, segment, segment.start, found.time)
         if found.picture:
             row["flags"] += found.flags
-            waiting.append(Frame(row, found.picture, segment.origin.settings.view))
+            waiting.append(Frame(row, found.picture, segment.origin.settings.view, unit.pending.extras))
         else:
             row.update(status="failed", error="the video's data for this moment cannot be decoded")
         yield row

@@ -42,6 +42,9 @@ class Notices:
     non_footage_in_archives: Counter[str] = field(default_factory=Counter)
     cameras_without_files: list[str] = field(default_factory=list)
     pruned_folders: int = 0
+    followed: int = 0
+    renamed: int = 0
+    without_heatmaps: int = 0
     outdated: int = 0
     failed_earlier: int = 0
     unmatched: int = 0
@@ -58,6 +61,8 @@ class Summary:
     notices: Notices = field(default_factory=Notices)
     failures: list[tuple[str, str]] = field(default_factory=list)
     """The first few sources that failed, with their causes."""
+    cameras: set[str] = field(default_factory=set)
+    """Those that the listed files belong to."""
 
     def note_failure(self, source: str, cause: str) -> None:
         """Log a failure, and keep it if it is among the first."""
@@ -95,6 +100,12 @@ class Summary:
         for number, notice in (
             (frames.paused_slots, "sampling slots fall in pauses of their recordings, and have no row."),
             (notices.pruned_folders, "dated folders lie outside --since and --until and were not listed."),
+            (notices.followed, "files were counted under another path; their rows have followed them."),
+            (
+                notices.renamed,
+                "pictures and videos were counted under another camera or none; their rows have its name now.",
+            ),
+            (notices.without_heatmaps, "unchanged files get no heatmap; to draw theirs, count them without --out."),
             (notices.outdated, "files were counted with another model or other settings; --recount counts them again."),
             (notices.failed_earlier, "unchanged files had failures in an earlier run; --recount tries them again."),
             (frames.overlapping, "frames were left out, as another file of their camera has those moments."),

@@ -21,6 +21,7 @@ def draw_frames(job: Job, per_camera: int) -> dict[str | None, list[Unit]]:
     files: dict[str | None, list[Pending]] = defaultdict(list)
     seen: Counter[str | None] = Counter()
     with plan(job, None, Summary()) as planned:
+        job = planned.job
         for pending in planned.pending:
             camera = find_origin(job.footage.cameras, pending.file.path, pending.root).camera
             seen[camera] += 1

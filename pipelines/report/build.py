@@ -10,7 +10,8 @@ from pipelines import storage
 from pipelines.footage.cameras_file import read_cameras
 from pipelines.report import exports, load, page
 from pipelines.report.analysis import Findings, analyse
-from pipelines.results.table import CountsTable, cameras_copy, results_folder
+from pipelines.results.cameras import kept_cameras
+from pipelines.results.table import CountsTable, results_folder
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ def build_report(
     breaches: Location | None = None,
 ) -> Report:
     """Write the report on the results in `folder`, with the values that the options of `cpnet report` take."""
-    table, copy = CountsTable.open_existing(folder), cameras_copy(folder)
-    known = read_cameras(cameras or (copy if storage.filesystem(copy).exists(copy) else None))
+    table = CountsTable.open_existing(folder)
+    known = read_cameras(cameras) if cameras else kept_cameras(table)
     window = Window.parse(since, until, known.display_timezone)
     min_s = (known.alert_after if alert_after is None else parse_duration(alert_after)).total_seconds()
     with load.load(table, window, only, list(known.named)) as loaded:

@@ -1,5 +1,7 @@
 """Counts the people in new zones from the coarse density maps of stored results."""
 
+from functools import cache
+
 import pyarrow as pa
 
 from cpnet.cameras.config import Cameras
@@ -8,8 +10,11 @@ from cpnet.maps.zone_counts import COARSE, count_zones, unpack_coarse
 from cpnet.media.pictures import Floats
 from cpnet.media.times import Window
 from pipelines.footage.cameras_file import read_cameras
+from pipelines.footage.kinds import Kind, kind_of
+from pipelines.results.cameras import keep_cameras
 from pipelines.results.query import conditions
-from pipelines.results.table import SCHEMA, CountsTable, Row, keep_cameras_copy, sql_in
+from pipelines.results.settings import with_zones, zones_hash
+from pipelines.results.table import SCHEMA, CountsTable, Row, sql_in
 
 
 def rezone(folder: str, cameras_file: str, since: str | None, until: str | None) -> tuple[int, int]:
@@ -21,18 +26,24 @@ def rezone(folder: str, cameras_file: str, since: str | None, until: str | None)
     named = list(cameras.named)
     counted = " AND ".join(["status = 'ok'", *conditions(table, window, named, known=named)])
     lacking = sum(map(len, table.scan(["camera"], f"{counted} AND density IS NULL")))
+    redrawable = f"({counted} AND density IS NOT NULL) IS TRUE"
     days, redrawn = set(), 0
     for row in table.rows(f"{counted} AND density IS NOT NULL", ["path_day", "source", "camera", "count", "density"]):
         _density(row, cameras)  # Any refusal comes before any change.
         days.add(row["path_day"])
     for day in sorted(days):
-        predicate = f"{sql_in('path_day', [day])} AND {counted} AND density IS NOT NULL"
-        batches = [_rezoned(batch, cameras) for batch in table.scan(SCHEMA.names, predicate)]
-        table.commit(pa.Table.from_batches(batches, SCHEMA), predicate)
+        in_day = sql_in("path_day", [day])
+        # A file has the new zones only if all its frames have, so those that keep any old ones are found first.
+        behind = f"{in_day} AND status = 'ok' AND {sql_in('camera', named)} AND NOT ({redrawable})"
+        unchanged = {row["file"] for row in table.rows(behind, ["file"])}
+        batches = [_rezoned(batch, cameras) for batch in table.scan(SCHEMA.names, f"{in_day} AND {redrawable}")]
         redrawn += sum(map(len, batches))
+        renewed = {file for batch in batches for file in batch["file"].unique().to_pylist()} - unchanged
+        batches += table.scan(SCHEMA.names, f"{in_day} AND NOT ({redrawable})")
+        table.commit(pa.Table.from_batches([_renewed(batch, renewed, cameras) for batch in batches], SCHEMA), in_day)
     if not redrawn:
         raise UsageError(f"no frame of these cameras in {folder} was counted with --keep-density")
-    keep_cameras_copy(folder, cameras_file)
+    keep_cameras(folder, cameras_file)
     return redrawn, lacking
 
 
@@ -43,6 +54,21 @@ def _rezoned(batch: pa.RecordBatch, cameras: Cameras) -> pa.RecordBatch:
         zones.append(count_zones(_density(row, cameras), COARSE, view.zones, view.counted))
     field = SCHEMA.field("zones")
     return batch.set_column(SCHEMA.get_field_index("zones"), field, pa.array(zones, field.type))
+
+
+def _renewed(batch: pa.RecordBatch, files: set[str], cameras: Cameras) -> pa.RecordBatch:
+    """Record in these files' settings that they have the present zones, so that --recount leaves them be."""
+
+    @cache
+    def renewed(settings: str, camera: str | None, is_archive: bool) -> str:
+        own = None if is_archive else cameras.named.get(camera or "", cameras.default)
+        return with_zones(settings, zones_hash(cameras, own))
+
+    rows = zip(*(batch[name].to_pylist() for name in ("settings", "camera", "file")), strict=True)
+    hashes = [
+        renewed(own, camera, kind_of(file) is Kind.ARCHIVE) if file in files else own for own, camera, file in rows
+    ]
+    return batch.set_column(SCHEMA.get_field_index("settings"), "settings", pa.array(hashes, pa.string()))
 
 
 def _density(row: Row, cameras: Cameras) -> Floats:

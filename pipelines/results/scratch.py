@@ -3,8 +3,10 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "memory_limit": "400MB",
@@ -23,3 +25,15 @@ def scratch_database() -> Iterator[duckdb.DuckDBPyConnection]:
     ):
         database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         yield database
+
+
+def streamed(
+    database: duckdb.DuckDBPyConnection, query: str, parameters: object = None, **inputs: pa.RecordBatchReader
+) -> Iterator[tuple[Any, ...]]:
+    """Yield a query's rows from a cursor of its own, so that the database can be used in the meantime."""
+    with database.cursor() as cursor:
+        for name, rows in inputs.items():
+            cursor.register(name, rows)
+        cursor.execute(query, parameters)
+        while batch := cursor.fetchmany(1000):
+            yield from batch

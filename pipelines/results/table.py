@@ -2,9 +2,11 @@
 
 import json
 import logging
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,14 +14,16 @@ from deltalake import CommitProperties, DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 
 from cpnet.errors import CpnetError, UsageError, describe
-from cpnet.files import Location, read_bytes
+from cpnet.files import Location
 from cpnet.media.times import day_in_path
 from pipelines import storage
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+ABOUT = json.dumps({"cpnet_format": FORMAT_VERSION})
 TABLE_NAME = "counts.delta"
 LOGS_FOLDER = "count-logs"
+UNDATED = "undated"
 COMPACTED_BYTES = 64 * 2**20
 Row = dict[str, Any]
 
@@ -51,6 +55,7 @@ LEDGER_COLUMNS = {
     "recording": pa.string(),
     "feed": pa.string(),
     "path_day": pa.string(),
+    "view": pa.binary(),
 }
 SCHEMA = pa.schema(RESULT_COLUMNS | OPTIONAL_COLUMNS | LEDGER_COLUMNS)
 
@@ -64,7 +69,7 @@ class RivalRunError(CpnetError):
 
 def path_day(file: str) -> str:
     """A file's partition. It depends on the URL alone, so no change of settings can hide a file's earlier rows."""
-    return str(day_in_path(file) or "undated")
+    return str(day_in_path(file) or UNDATED)
 
 
 def sql_literal(value: str | datetime) -> str:
@@ -89,6 +94,7 @@ class CountsTable:
             raise UsageError(f"{url} is a Delta table, but not one of cpnet's") from None
         if version > FORMAT_VERSION:
             raise UsageError(f"{url} was written by a newer cpnet (format {version}); upgrade cpnet")
+        self.is_outdated = version < FORMAT_VERSION
 
     @classmethod
     def open(cls, folder: Location) -> CountsTable | None:
@@ -112,12 +118,11 @@ class CountsTable:
     def create(cls, folder: Location) -> CountsTable:
         """Create the table. That is a commit, so a place that cannot hold it is found before any counting."""
         url = _table_url(folder)
-        about = json.dumps({"cpnet_format": FORMAT_VERSION})
         try:
             if storage.is_local(url):
                 storage.filesystem(url).makedirs(url, exist_ok=True)
             options = storage.delta_options(url)
-            delta = DeltaTable.create(url, SCHEMA, "error", "path_day", description=about, storage_options=options)
+            delta = DeltaTable.create(url, SCHEMA, "error", "path_day", description=ABOUT, storage_options=options)
         except (OSError, DeltaError) as error:
             if cls.open(folder):
                 raise RivalRunError(url) from error
@@ -127,12 +132,15 @@ class CountsTable:
 
     def scan(self, columns: Sequence[str], predicate: str | None = None) -> pa.RecordBatchReader:
         """Stream these columns of the rows that match the SQL `predicate`."""
-        schema = pa.schema([SCHEMA.field(column) for column in columns])
+        schema, stored = pa.schema([SCHEMA.field(column) for column in columns]), self._columns()
+
+        present = [column for column in columns if column in stored]
 
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                for batch in pa.RecordBatchReader.from_stream(self._delta.scan(list(columns), predicate)):
-                    yield batch.cast(schema)
+                for batch in pa.RecordBatchReader.from_stream(self._delta.scan(present, predicate)):
+                    arrays = [batch[name] if name in stored else pa.nulls(len(batch)) for name in columns]
+                    yield pa.record_batch(arrays, names=list(columns)).cast(schema)
             except (OSError, DeltaError, pa.ArrowException) as error:
                 raise CpnetError(f"cannot read {self.url}; the same command resumes: {describe(error)}") from error
 
@@ -143,23 +151,34 @@ class CountsTable:
         for batch in self.scan(columns, predicate):
             yield from batch.to_pylist()
 
-    def commit(self, rows: pa.Table, replacing: str | None) -> None:
+    def _columns(self) -> set[str]:
+        return {field.name for field in self._delta.schema().fields}
+
+    def commit(self, rows: pa.Table | pa.RecordBatchReader, replacing: str | None) -> None:
         """Atomically delete the rows that match `replacing`, and add `rows`, which must all match it."""
+        mode: Any = "overwrite" if replacing else "append"
+        # Format 1 lacks a column.
+        options: Any = {"predicate": replacing, "schema_mode": None if self._columns() >= {*SCHEMA.names} else "merge"}
+        self._change(partial(write_deltalake, self._delta, rows, mode=mode, **options))
+
+    def mark_upgraded(self) -> None:
+        """Record that the table has had the mends of the present format."""
+        if self.is_outdated:
+            self._change(partial(self._delta.alter.set_table_description, ABOUT))
+            self.is_outdated = False
+
+    def _change(self, commit: Callable[..., object]) -> None:
         expected = self._delta.version() + 1
-        # With retries, Delta would append on top of a rival's commit, and so count its frames twice.
-        once = CommitProperties(max_commit_retries=0)
         try:
-            if replacing:
-                write_deltalake(self._delta, rows, mode="overwrite", predicate=replacing, commit_properties=once)
-            else:
-                write_deltalake(self._delta, rows, mode="append", commit_properties=once)
+            # With retries, Delta would append on top of a rival's commit, and so count its frames twice.
+            commit(commit_properties=CommitProperties(max_commit_retries=0))
         except (OSError, DeltaError) as error:
             if isinstance(error, CommitFailedError) and "Failed to commit transaction" in str(error):
                 raise RivalRunError(self.url) from error
             raise CpnetError(f"cannot write to {self.url}; the same command resumes: {describe(error)}") from error
         if self._delta.version() != expected:
             raise RivalRunError(self.url)
-        log.debug("Committed %d rows as version %d of %s", len(rows), expected, self.url)
+        log.debug("Committed version %d of %s", expected, self.url)
 
     def compact(self) -> None:
         """Merge small files, and delete those that were superseded over a week ago. The rows stay the same."""
@@ -174,15 +193,9 @@ def results_folder(folder: Location) -> str:
     return storage.canonical(folder).removesuffix(f"/{TABLE_NAME}")
 
 
-def cameras_copy(folder: Location) -> str:
-    """Where the last count's cameras file is kept, so that a report needs only the results."""
-    return f"{results_folder(folder)}/last-used-cameras.yaml"
-
-
-def keep_cameras_copy(folder: Location, cameras_file: Location) -> None:
-    """Copy the cameras file beside the results."""
-    storage.write(cameras_copy(folder), read_bytes(storage.canonical(cameras_file)))
-
-
 def _table_url(folder: Location) -> str:
-    return f"{results_folder(folder)}/{TABLE_NAME}"
+    if unusable := re.search(r"[\[\]|\x00-\x1f]", url := f"{results_folder(folder)}/{TABLE_NAME}"):
+        raise UsageError(
+            f"Delta Lake cannot keep results under a path with {unusable[0]!r} in it: {url}; choose another"
+        )
+    return url

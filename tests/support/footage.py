@@ -103,3 +103,9 @@ def crowd_frames(people_in, size=(160, 120)):
 
 
 SCENES = [np.asarray(crowd(n, (160 + n, 123), np.random.default_rng(n))[0]) for n in range(10, 50, 5)]
+
+
+def scene(seed, first=0):
+    """A fixed view, in which each frame has its own noise."""
+    view = np.random.default_rng(seed).integers(30, 220, (4, 6, 3)).repeat(16, axis=0).repeat(16, axis=1)
+    return lambda n: (view + np.random.default_rng([seed, first + n]).integers(0, 30, view.shape)).astype(np.uint8)

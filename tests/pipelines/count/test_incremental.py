@@ -7,7 +7,7 @@ import pytest
 from cpnet.weights import encode_weights, read_weights
 from pipelines.count import run as count_run
 from pipelines.models import tracking
-from tests.support.footage import crowd_frames, write_dav, write_photo, write_video
+from tests.support.footage import crowd_frames, scene, write_dav, write_photo, write_video
 from tests.support.processes import free_port
 
 FRIGATE = "path: '%Y-%m-%d/%H/{camera}/%M.%S.mp4'\ntimezone: UTC\nlongest_file: 12s\n"
@@ -147,7 +147,8 @@ def test_short_files_share_one_grid_and_those_without_a_slot_are_not_opened(coun
 @pytest.mark.parametrize("together", [True, False])
 def test_overlapping_exports_give_one_row_per_slot_and_cameras_stay_apart(count, archive, together):
     for name, second in (("gate/a", 5), ("gate/b", 25), ("gate/copy", 5), ("hall/a", 5), ("annex/gate/a", 5)):
-        write_video(archive / f"{name}.mp4", 40, 1, created=f"2025-01-10T08:00:{second:02}Z")
+        draw = scene(len(name.rpartition("/")[0]), second)
+        write_video(archive / f"{name}.mp4", 40, 1, draw=draw, created=f"2025-01-10T08:00:{second:02}Z")
         if not together:
             count(archive)
     count(archive)

@@ -1,4 +1,6 @@
 import shutil
+from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +9,9 @@ from PIL import Image
 from cpnet.weights import encode_weights, read_weights
 from pipelines.datasets.preparation import load_labelled
 from pipelines.datasets.synthetic import crowd
+from pipelines.results.peaks import read_peak
+from pipelines.results.table import CountsTable
+from tests.support.footage import write_photo
 
 CAMERAS = """
 cameras:
@@ -102,6 +107,36 @@ def test_heatmaps_and_points(count, site, tmp_path):
     x, y = HEADS.astype(int).T
     assert np.median(np.asarray(Image.open(heatmap))[y, x, 0]) > 150
     assert count(site[0], "--points", "--heatmaps", site[0] / "maps") == {"unchanged": 1}
+    assert "1 unchanged files get no heatmap" in count.notices
+
+
+def test_a_recount_keeps_what_was_stored_and_renews_the_peak(count, site, tmp_path):
+    for hour, people in ((8, 60), (9, 20)):
+        write_photo(tmp_path / f"in/gate/{hour}.jpg", people, (320, 240), taken=f"2025:01:10 0{hour}:00:00")
+    count(*site, "--keep-density", "--points", "--keep-peaks")
+    write_photo(tmp_path / "in/gate/plain.jpg")
+    count(*site)
+    assert count(*site, "--recount") == {"unchanged": 4}
+    (tmp_path / "in/gate/8.jpg").unlink()
+    (tmp_path / "cameras.yaml").write_text(CAMERAS.replace("[90, 50]", "[20, 50]"))
+    assert count(*site, "--recount") == {"counted": 3}
+    rows = {Path(row["source"]).name: row for row in CountsTable.open(count.out).rows("true")}
+    assert {name for name, row in rows.items() if not (row["density"] and row["points"])} == {"plain.jpg"}
+    assert read_peak(str(count.out), "gate", date(2025, 1, 10)).count == rows["9.jpg"]["count"]
+
+
+def test_redrawn_zones_and_a_polygon_begun_elsewhere_are_no_new_settings(count, run, site, tmp_path):
+    count(*site, "--keep-density")
+    redrawn = CAMERAS.replace("[301, 0]", "[180, 0]")
+    (tmp_path / "cameras.yaml").write_text(redrawn)
+    assert run("rezone", count.out, *site[1:]).status == 0
+    turned = redrawn.replace(
+        "[[90, 50], [640, 50], [640, 480], [90, 480]]", "[[640, 480], [640, 50], [90, 50], [90, 480]]"
+    )
+    (tmp_path / "cameras.yaml").write_text(
+        turned.replace("[[0, 0], [180, 0], [350, 480], [0, 480]]", "[[350, 480], [0, 480], [0, 0], [180, 0]]")
+    )
+    assert count(*site, "--recount") == {"unchanged": 1}
 
 
 def test_a_camera_can_name_its_own_model(count, site, tmp_path, toy_model):
