@@ -51,6 +51,7 @@ def rows_for(folder: Path, day: date, files: int, frames_per_file: int) -> pa.Ta
     columns = {
         "source": urls,
         "file": urls,
+        "camera": pa.array([file.url.split("/")[-2] for file in listed]).take(which),
         "version": pa.array([file.version for file in listed]).take(which),
         "offset_s": np.arange(len(which)) % frames_per_file * 10.0,
         "timestamp": (datetime.fromisoformat(f"{day}T00Z").timestamp() + seconds).astype(np.int64) * 10**6,
@@ -66,7 +67,7 @@ def measure(folder: Path, since: str | None) -> None:
     started, job, summary = time.perf_counter(), job_for(folder, since), Summary()
     table = CountsTable.open(job.output.folder)
     opened_s = time.perf_counter() - started
-    with plan(job, table, summary) as planned:
+    with plan(job, table, summary, may_write=True) as planned:
         new = sum(1 for _ in planned.pending)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(

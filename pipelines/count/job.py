@@ -154,7 +154,7 @@ class Job:
 
     def settings_hash(self, camera: Camera, url: str) -> str:
         """Hash everything but the model that would change this file's rows."""
-        return self._own_hashes[camera, kind_of(url)]
+        return self.own_hashes[camera, kind_of(url)]
 
     def is_current(self, settings: str, origin: Origin, url: str) -> bool:
         """Tell whether the rows of that file have the settings that it would be counted with now."""
@@ -191,7 +191,8 @@ class Job:
         return renamed
 
     @cached_property
-    def _own_hashes(self) -> dict[tuple[Camera, Kind | None], str]:
+    def own_hashes(self) -> dict[tuple[Camera, Kind | None], str]:
+        """The hashes with the extras that were asked for."""
         return self.hashes(self.output.extras)
 
     def _by_kind(self, hashed: Callable[[Camera, bool], str]) -> dict[tuple[Camera, Kind | None], str]:

@@ -93,9 +93,9 @@ def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
                 summary.files.total += 1
                 summary.files.deferred += 1
                 continue
-            is_archive = kind_of(file.url) is Kind.ARCHIVE
+            is_archive = (kind := kind_of(file.url)) is Kind.ARCHIVE
             models = all_models if is_archive else job.model_of(origin.settings).name
-            settings = job.settings_hash(origin.settings, file.url)
+            settings = job.own_hashes[origin.settings, kind]
             yield (*file, root, settings, models, path_day(file.url), is_archive, origin.camera, origin.site)
         # A shell's `photos/*` brings other files along. An empty folder, though, may be a disk that is not mounted.
         if footage + summary.notices.pruned_folders == before and not os.path.isfile(source):

@@ -1,12 +1,12 @@
 """What a file is, by its name. Anything that is none of these is not footage."""
 
-from enum import Enum
+from enum import StrEnum
 
 from cpnet.media import pictures, video
 from pipelines import storage
 
 
-class Kind(Enum):
+class Kind(StrEnum):
     """The kinds of footage."""
 
     STILL = "still"
