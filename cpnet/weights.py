@@ -98,6 +98,14 @@ def parse_weights(content: bytes, name: str) -> Weights:
         about = json.loads(header["__metadata__"]["cpnet"])
     except (ValueError, KeyError, TypeError):
         raise UsageError(f"{name} is not a cpnet weights file") from None
+    try:
+        return _described(content, name, about)
+    except (KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else describe(error)
+        raise UsageError(f"the metadata of {name} is damaged: {cause}") from None
+
+
+def _described(content: bytes, name: str, about: dict[str, Any]) -> Weights:
     if about["format"] > FORMAT_VERSION:
         raise UsageError(f"{name} was written by a newer cpnet (weights format {about['format']}); upgrade cpnet")
     if not about["training"].get("steps"):

@@ -10,6 +10,8 @@ import typer
 from cpnet.errors import UsageError
 
 MARKER = ".cpnet-demo"
+# The demo must reach no real cluster, registry or checkpoints.
+PRODUCTION = ("RAY_ADDRESS", "CPNET_CHECKPOINTS", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID")
 CAMERAS = """\
 path: '{camera}/%Y-%m-%d/%H.%M.%S.mp4'
 timezone: UTC
@@ -42,10 +44,9 @@ def demo(
         raise UsageError(f"{folder} is in use; give the demo a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
-    # The toy model must stay out of the real registry.
-    os.environ["CPNET_HOME"] = str((folder / "home").resolve())
-    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+    for name in PRODUCTION:
         os.environ.pop(name, None)
+    os.environ["CPNET_HOME"] = str((folder / "home").resolve())
     synthetic.write_dataset(folder / "labelled", train=64, test=16)
     synthetic.write_archive(folder / "archive")
     (folder / "cameras.yaml").write_text(CAMERAS)

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 import torch
 from PIL import Image
 from safetensors import safe_open
@@ -80,3 +81,9 @@ def test_unsound_weights_never_count(toy_model, tmp_path):
 def test_map_says_that_one_path_is_no_list(toy_model):
     with pytest.raises(cpnet.UsageError, match="map takes a list"):
         cpnet.load(toy_model).map("x.avi")
+
+
+def test_weights_with_incomplete_metadata_say_what_they_lack(tmp_path):
+    save_file({}, tmp_path / "a.safetensors", {"cpnet": '{"format": 2, "training": {"steps": 1}}'})
+    with pytest.raises(cpnet.UsageError, match="it lacks 'architecture'"):
+        cpnet.load(tmp_path / "a.safetensors")
