@@ -21,7 +21,8 @@ def model(request):
 
 def test_it_is_its_network_in_half_precision(model):
     weights = read_weights(model)
-    assert weights.architecture == {"cpnet": GENERAL.architecture, "cpnet-lite": LITE}[model]
+    with_full_body = replace(LITE, units_per_block=3, ifm=True, fusion="mrff")
+    assert weights.architecture == {"cpnet": GENERAL.architecture, "cpnet-lite": with_full_body}[model]
     assert {tensor.dtype for tensor in load(weights.content).values() if tensor.ndim} == {np.dtype(np.float16)}
 
 

@@ -6,6 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
+from itertools import filterfalse
 
 from cpnet.cameras.config import Camera, Cameras
 from cpnet.cameras.template import Reading, Template
@@ -131,7 +132,7 @@ def find_origin(cameras: Cameras, path: str, root: str, archive_end: int | None 
 def sorting_part(path: str) -> str:
     """Keep of a path only what sorts a camera's files: dates, numbers and the file's name."""
     *folders, name = path.split("/")
-    return "/".join([*filter(SORTING_FOLDER.fullmatch, folders), name])
+    return "/".join([*filterfalse(_names_a_site, folders), name])
 
 
 def _read(template: Template, path: str, archive_end: int | None) -> Reading | None:
@@ -144,11 +145,14 @@ def _read(template: Template, path: str, archive_end: int | None) -> Reading | N
     return next(filter(None, map(template.read, paths)), None)
 
 
+def _names_a_site(folder: str) -> bool:
+    """A shop's number does, but no year, date or hour."""
+    return not SORTING_FOLDER.fullmatch(folder) or bool(re.fullmatch(r"(?!19|20)\d{4,6}", folder))
+
+
 @lru_cache(maxsize=4096)
 def _site(folder: str) -> str:
-    return "/".join(
-        unicodedata.normalize("NFC", part) for part in folder.split("/") if not SORTING_FOLDER.fullmatch(part)
-    )
+    return "/".join(unicodedata.normalize("NFC", part) for part in folder.split("/") if _names_a_site(part))
 
 
 def folder_span(cameras: Cameras, folder: str, root: str) -> tuple[datetime, datetime] | None:

@@ -19,7 +19,7 @@ from pipelines.results.table import SCHEMA, CountsTable, Row, path_day, sql_in, 
 
 MAX_WAITING_UNITS = 20_000
 # Each is named in the predicate that replaces its rows, which costs Delta much memory.
-MAX_REPLACED_SOURCES = 2000
+MAX_REPLACED_SOURCES = 500
 CHANNEL_SKEW_S = 2
 HOLDER = ("camera", "timestamp", "feed", "source", "recording", "offset_s", "frame_hash", "view", "file", "settings")
 Slot = tuple[str | None, datetime]
@@ -210,4 +210,4 @@ def _of_files(units: Iterable[Unit]) -> str:
 
 
 def _rows_of(sources: set[str], units: Iterable[Unit]) -> str:
-    return f"{_of_files(units)} AND {sql_in('source', sources)}"
+    return f"{sql_in('path_day', {path_day(unit.pending.file.url) for unit in units})} AND {sql_in('source', sources)}"

@@ -59,6 +59,16 @@ def origin_of(cameras: Cameras, file: File, root: str, source: str) -> Origin:
     return find_origin(cameras, file.path + source.removeprefix(file.url), root, len(file.path))
 
 
+def former_origin(cameras: Cameras, source: str, file: str) -> Origin:
+    """Work out what a path in the table says, whichever folder it was counted from."""
+    return find_origin(cameras, source, top_of(source), len(file))
+
+
+def top_of(url: str) -> str:
+    """Return the root that all of a URL's folders lie below."""
+    return "" if storage.is_local(url) else "s3:/"
+
+
 def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
     # A run must not count what it writes, should that lie inside a source.
     out, heatmaps, cameras = job.output.folder, job.output.heatmaps, job.footage.cameras

@@ -28,7 +28,7 @@ SELECT file, coalesce(present, ledger.settings) AS settings, unit, units, is_arc
        bool_and(list_contains(string_split(listing.models, chr(10)), model)) AS same_model,
        NOT bool_or(gave_way OR status = 'failed') AS whole,
        bool_or(status = 'failed') AS failed,
-       bool_and(gave_way AND status = 'empty') AND units = 1 AS only_gave_way,
+       bool_and(status = 'empty') AS is_empty,
        bool_or(listing.camera IS NOT NULL AND ledger.camera IS DISTINCT FROM listing.camera) AS renamed,
        max(ledger.camera) FILTER (WHERE contains(ledger.camera, '/')) AS qualified
 FROM ledger JOIN listing ON file = url LEFT JOIN renamed_hashes ON ledger.settings = former
@@ -106,18 +106,15 @@ def plan(job: Job, table: CountsTable | None, summary: Summary, may_write: bool 
         if stored and job.output.recount:
             _keep_extras(database, job, stored, where)
         _load_units(database, stored, where)
-        counted_as = [name for (name,) in database.execute("SELECT DISTINCT qualified FROM units").fetchall() if name]
-        job = job.with_qualified({*counted_as, *qualified_names(database, job.footage.cameras)})
+        job = job.with_qualified(qualified_names(database, job.footage.cameras, stored))
         for name in job.footage.cameras.qualified - job.footage.cameras.named.keys():
             database.execute(QUALIFY_QUERY, [name])
         if job.footage.cameras.qualified - job.footage.cameras.named.keys():
             _load_units(database, stored, where)
-        if stored and may_write:
-            if follow(database, job, stored, summary):
-                if job.output.recount:
-                    _keep_extras(database, job, stored, where)
-                _load_units(database, stored, where)
-            stored.mark_upgraded()
+        if stored and may_write and follow(database, job, stored, summary):
+            if job.output.recount:
+                _keep_extras(database, job, stored, where)
+            _load_units(database, stored, where)
         database.execute(FINISHED_QUERY, {"recount": job.output.recount})
         database.execute(PENDING_QUERY, {"recount": job.output.recount})
         totals = "SELECT count(*), count(*) FILTER (WHERE outdated), count(*) FILTER (WHERE failed) FROM finished"

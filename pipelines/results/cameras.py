@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
 from cpnet.cameras.config import Cameras
 from cpnet.cameras.origin import digest
+from cpnet.errors import UsageError
 from cpnet.files import Location, read_bytes
 from pipelines import storage
 from pipelines.footage.cameras_file import read_cameras
@@ -20,7 +22,8 @@ def keep_cameras(folder: Location, cameras_file: Location, counted: Collection[s
     folder, content = results_folder(folder), read_bytes(storage.canonical(cameras_file))
     earlier = before = _index(folder)
     if _exists(last := f"{folder}/{LAST}") and (previous := read_bytes(last)) != content:
-        earlier = earlier | dict.fromkeys(read_cameras(last).named, digest(previous))
+        with suppress(UsageError):  # An older cpnet took what this one refuses.
+            earlier = earlier | dict.fromkeys(read_cameras(last).named, digest(previous))
     taken_over = {*counted, *read_cameras(cameras_file).named}
     earlier = {camera: copy for camera, copy in earlier.items() if camera not in taken_over}
     for copy in set(earlier.values()) - set(before.values()):

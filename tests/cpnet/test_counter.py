@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 import torch
 from PIL import Image
 from safetensors import safe_open

@@ -23,7 +23,7 @@ SELECT stored.* REPLACE (
     coalesce(new.version, stored.version) AS version, coalesce(new.path_day, stored.path_day) AS path_day,
     coalesce(new.camera, stored.camera) AS camera, coalesce(new.settings, stored.settings) AS settings,
     coalesce(new.unit, stored.unit) AS unit, coalesce(new.units, stored.units) AS units,
-    coalesce(new.retry, stored.retry) AS retry,
+    coalesce(new.retry, stored.retry) OR (stored.gave_way AND new.camera IS NOT NULL) IS TRUE AS retry,
     CASE WHEN stored.offset_s IS NOT NULL AND stored.timestamp IS NOT NULL
         AND NOT list_contains(stored.flags, 'ambiguous_time') THEN coalesce(new.feed, stored.feed) END AS feed
 ), stored.camera AS old_camera, new.source IS NOT NULL AS is_changed
@@ -75,6 +75,7 @@ class Changes:
 
     def __init__(self, database: duckdb.DuckDBPyConnection, table: CountsTable) -> None:
         self._database, self._table = database, table
+        database.execute("DROP TABLE IF EXISTS changes; DROP TABLE IF EXISTS renewed")
         database.from_arrow(CHANGES.empty_table()).create("changes")
 
     def add(self, changes: Iterable[Change]) -> int:

@@ -1,7 +1,6 @@
-"""Rows that speak of nothing any more: failures of files that have gone, and frames that the table holds twice."""
+"""Files that have gone, and the failures that they leave behind."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -10,20 +9,13 @@ import duckdb
 from pipelines import storage
 from pipelines.count.follow.changes import Change, Changes, Key
 from pipelines.results.scratch import streamed
-from pipelines.results.table import CountsTable, sql_in
+from pipelines.results.table import UNDATED, CountsTable, sql_in
 
 # An unmounted disk's files are gone too, so only those are asked after that this run should have met.
 VANISHED = """
 SELECT DISTINCT source, version, path_day, file FROM failed ANTI JOIN listing ON file = url
 WHERE EXISTS (FROM (SELECT DISTINCT root FROM listing) WHERE starts_with(file, root || '/'))
     OR parse_filename(source) IN (SELECT parse_filename(url) FROM listing)
-"""
-DOUBLES = """
-SELECT list([source, version, path_day, file, camera] ORDER BY source), bool_or(start IS NOT NULL) FROM (
-    SELECT source, version, path_day, file, min(camera) AS camera, min(timestamp) AS start, count(*) AS frames,
-           bit_xor(hash(frame_hash, offset_s, timestamp)) AS content, bool_and(len(flags) > 0) AS flagged
-    FROM counted GROUP BY source, version, path_day, file
-) WHERE NOT flagged GROUP BY parse_filename(source), frames, content HAVING count(*) > 1
 """
 
 
@@ -45,7 +37,8 @@ class Existence:
 
 def drop_vanished_failures(database: duckdb.DuckDBPyConnection, table: CountsTable, changes: Changes) -> None:
     """Forget a file that gave no frame and has gone, as one does that a recorder renames when it is whole."""
-    days = sql_in("path_day", [day for (day,) in database.execute("SELECT DISTINCT day FROM listing").fetchall()])
+    listed = database.execute("SELECT DISTINCT day FROM listing").fetchall()
+    days = sql_in("path_day", {UNDATED, *(day for (day,) in listed)})
     failed = table.scan(["source", "version", "path_day", "file"], f"{days} AND status = 'failed'")
     exists = Existence()
     gone = {Key(*key) for *key, file in streamed(database, VANISHED, failed=failed) if not exists(file)}
@@ -55,23 +48,3 @@ def drop_vanished_failures(database: duckdb.DuckDBPyConnection, table: CountsTab
         sources = {"sources": [key.source for key in gone]}
         gone -= {Key(*key) for key in streamed(database, kept, sources, counted=table.scan(Key._fields, counted))}
     changes.add(map(Change, sorted(gone)))
-
-
-def drop_doubles(database: duckdb.DuckDBPyConnection, table: CountsTable, changes: Changes) -> None:
-    """Up to results format 1, a file that moved was counted again. Of its two sets of rows, the stranded one goes."""
-    columns = ["source", "version", "path_day", "file", "camera", "timestamp", "offset_s", "frame_hash", "flags"]
-    exists = Existence()
-
-    def stranded() -> Iterator[Change]:
-        for copies, is_timed in streamed(database, DOUBLES, counted=table.scan(columns, "status = 'ok'")):
-            kept: list[tuple[str, str, str | None]] = []
-            for source, version, day, file, camera in sorted(copies, key=lambda copy: not exists(copy[3])):
-                # A frozen camera writes one picture under one name day after day.
-                if not exists(file) and any(
-                    version == v or (camera == c and (is_timed or day == d)) for v, d, c in kept
-                ):
-                    yield Change(Key(source, version, day))
-                else:
-                    kept.append((version, day, camera))
-
-    changes.add(stranded())

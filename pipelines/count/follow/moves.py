@@ -29,8 +29,10 @@ MEMBERS = pa.schema(
 )
 # A file that only gave way to another may yet inherit its rows.
 NEWCOMERS = """
-CREATE TABLE newcomers AS SELECT * FROM listing
-WHERE problem IS NULL AND url NOT IN (SELECT file FROM units WHERE same_version AND NOT only_gave_way)
+CREATE TABLE newcomers AS SELECT listing.*, file IS NULL AS is_new FROM listing LEFT JOIN (
+    SELECT file, bool_and(is_empty) AND NOT bool_and(whole) AS gave_way FROM units WHERE same_version GROUP BY file
+) ON url = file
+WHERE problem IS NULL AND (is_new OR (gave_way AND NOT is_archive))
 """
 ARRIVALS = """
 CREATE TABLE arrivals AS
@@ -43,13 +45,16 @@ SELECT *, parse_filename(source) AS name, source[len(url) + 1:] AS inside FROM (
 LEDGER = ("source", "file", "version", "path_day", "camera", "settings", "unit", "units", "retry", "status", "flags")
 ORPHANS = """
 CREATE TABLE orphans AS
-WITH rows AS MATERIALIZED (FROM ledger ANTI JOIN listing ON file = url AND ledger.version = listing.version)
+WITH rows AS MATERIALIZED (
+    SELECT *, list_has_any(flags, ['dark', 'blank']) AS shows_nothing
+    FROM ledger ANTI JOIN listing ON file = url AND ledger.version = listing.version
+)
 SELECT source, version, path_day, file, min(camera) AS camera, min(settings) AS settings,
        any_value(is_whole) AS is_whole, file IN (SELECT url FROM listing) AS is_replaced,
-       coalesce(bool_and(list_has_any(flags, ['dark', 'blank'])), false) AS is_blank,
-       min(epoch(timestamp) - coalesce(offset_s, 0)) AS start_s,
-       min(coalesce(offset_s, 0)) FILTER (WHERE status = 'ok') AS first_s,
-       arg_min(frame_hash, coalesce(offset_s, 0)) AS first_hash,
+       coalesce(bool_and(shows_nothing) FILTER (WHERE status = 'ok'), false) AS is_blank,
+       min(recording) AS recording,
+       arg_min(coalesce(offset_s, 0), (shows_nothing, offset_s)) FILTER (WHERE status = 'ok') AS first_s,
+       arg_min(frame_hash, (shows_nothing, offset_s)) AS first_hash,
        max(coalesce(offset_s, 0)) FILTER (WHERE status = 'ok') AS last_s,
        arg_max(frame_hash, coalesce(offset_s, 0)) AS last_hash,
        bool_or(status = 'failed') AS has_failed, bool_or(offset_s IS NOT NULL) AS is_video,
@@ -72,7 +77,7 @@ WITH pairs AS (
     UNION SELECT a.rowid, latest FROM arrivals a JOIN (
         SELECT parse_dirpath(file) AS folder, arg_max(rowid, try_cast(split_part(version, '-', 2) AS HUGEINT)) AS latest
         FROM orphans WHERE is_video AND inside = '' GROUP BY folder
-    ) ON parse_dirpath(a.url) = folder AND a.inside = '' AND latest IS NOT NULL
+    ) ON parse_dirpath(a.url) = folder AND a.is_new AND a.inside = '' AND latest IS NOT NULL
 )
 SELECT {", ".join(f"a.{column}" for column in FILE_COLUMNS.split(", "))}, root, a.source, place, length, siblings,
        list(({", ".join(f"o.{column}" for column in Earlier._fields)}) ORDER BY o.source, o.version)
@@ -86,11 +91,15 @@ def follow_moves(database: duckdb.DuckDBPyConnection, job: Job, table: CountsTab
     database.execute(NEWCOMERS)
     _list_members(database, job)
     database.execute(ARRIVALS)
-    if not (days := {day for (day,) in database.execute("SELECT DISTINCT day FROM arrivals").fetchall()}):
+    if not (
+        days := {
+            day for (day,) in database.execute("SELECT day FROM arrivals UNION SELECT day FROM newcomers").fetchall()
+        }
+    ):
         return 0
     # A move keeps the last date in a path, unless it loses it or had none.
     where = None if UNDATED in days else sql_in("path_day", {*days, UNDATED})
-    database.register("ledger", table.scan([*LEDGER, "timestamp", "offset_s", "frame_hash"], where))
+    database.register("ledger", table.scan([*LEDGER, "recording", "offset_s", "frame_hash"], where))
     database.execute(ORPHANS)
     recognised = map_in_threads(Recogniser(job, Existence()), map(_arrival, streamed(database, CANDIDATES)))
     taken: set[Key] = set()
@@ -151,7 +160,7 @@ def _changes(job: Job, found: list[tuple[Arrival, list[Match]]]) -> Iterator[Cha
         # Any row that it has at this version only says that it gave way.
         yield Change(Key(arrival.source, file.version, path_day(file.url)))
         settings = outdated[0] if outdated else job.settings_hash(origin.settings, file.url)
-        is_renamed = is_better(origin, earlier.camera)
+        is_renamed = is_better(job.footage.cameras, origin, earlier.camera, earlier.source, earlier.file)
         camera, feed = (
             origin.camera if is_renamed else None,
             origin.feed if is_renamed or origin.camera == earlier.camera else None,

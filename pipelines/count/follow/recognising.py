@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from cpnet.media.quality import frame_hash
 from cpnet.media.video import SECOND
 from pipelines.count.follow.changes import Key
 from pipelines.count.job import Job
-from pipelines.count.listing import origin_of
+from pipelines.count.listing import former_origin, origin_of
 from pipelines.footage.archives import Member
 from pipelines.footage.decoder import decoder
 from pipelines.footage.kinds import Kind, kind_of
@@ -39,8 +40,9 @@ class Earlier(NamedTuple):
     is_replaced: bool
     """Something else now has its file's path."""
     is_blank: bool
-    start_s: float | None
+    recording: str | None
     first_s: float | None
+    """Of its first frame that is neither dark nor blank, if it has one."""
     first_hash: str | None
     last_s: float | None
     last_hash: str | None
@@ -97,23 +99,27 @@ class Recogniser:
 
     def _compare(self, arrival: Arrival, origin: Origin, earlier: Earlier, frames: _Frames) -> bool | None:
         """None if it is other footage; otherwise, whether the earlier rows say all about it."""
+        cameras = self._job.footage.cameras
         same_name = os.path.basename(earlier.source) == os.path.basename(arrival.source)
         same_version = earlier.version == arrival.file.version
-        starts = [start.timestamp() for start in origin.named_starts()]
-        same_time = not starts or any(abs(start - (earlier.start_s or 0)) < 1e-3 for start in starts)
-        if not same_time and earlier.first_hash and not self._job.is_current(earlier.settings, origin, earlier.file):
-            same_time = True  # It was timed by other settings, which are for --recount to mend.
+        starts, former_starts = (
+            origin.named_starts(),
+            former_origin(cameras, earlier.source, earlier.file).named_starts(),
+        )
         same_day = len({path_day(earlier.source), path_day(arrival.source)} - {UNDATED}) < 2
+        same_time = same_day and (not (starts and former_starts) or starts == former_starts)
         # A frozen camera writes the same picture under other times, and dead ones all write the same.
-        if same_name and not same_version and not (same_time and same_day):
+        if not same_version and not (same_time and (same_name or not earlier.is_blank)):
             return None
+        # A name that tells a time for the first time, or another one, leaves the rows' times wrong.
+        is_timed = not starts or starts == former_starts or not earlier.first_hash
         if not earlier.is_replaced and self._exists(earlier.file):
             same_camera = not (origin.camera and earlier.camera) or origin.camera == earlier.camera
-            if not (same_name and same_camera and same_time and same_day and (same_version or not earlier.is_blank)):
+            if not (same_name and same_camera and same_time and (same_version or not earlier.is_blank)):
                 return None
         # Only a time in nanoseconds or an ETag is too fine to be shared by chance.
         elif same_version and same_name and not earlier.version.endswith(WHOLE_MILLISECOND):
-            return same_time or not earlier.first_hash
+            return is_timed
         if (
             earlier.first_s is None
             or earlier.last_s is None
@@ -121,11 +127,13 @@ class Recogniser:
         ):
             return None
         if same_version or kind_of(arrival.source) is Kind.STILL:
-            return same_time
-        is_complete = frames.duration_s() <= earlier.last_s + origin.settings.every.total_seconds()
-        return (
-            same_time and is_complete and not earlier.has_failed and earlier.last_hash in frames.hashes(earlier.last_s)
-        )
+            return is_timed
+        same_end = earlier.last_hash in frames.hashes(earlier.last_s)
+        started = frames.video().started
+        if (earlier.recording and started and earlier.recording != started.isoformat()) or not (same_name or same_end):
+            return None
+        is_complete = frames.video().duration / SECOND <= earlier.last_s + origin.settings.every.total_seconds()
+        return is_timed and is_complete and same_end and not earlier.has_failed
 
 
 class _Frames:
@@ -134,10 +142,7 @@ class _Frames:
     def __init__(self, job: Job, arrival: Arrival, origin: Origin) -> None:
         self._job, self._arrival, self._origin = job, arrival, origin
         self.hashes = cache(self._hashes)
-        self._video = cache(lambda: self._ask("probe", origin.known)[0])
-
-    def duration_s(self) -> float:
-        return float(self._video().duration / SECOND)
+        self.video = cache(lambda: self._ask("probe", origin.known)[0])
 
     def _hashes(self, offset_s: float) -> set[str]:
         """Under each size cap that it may have been counted with."""
@@ -146,7 +151,10 @@ class _Frames:
             if kind is Kind.STILL:
                 pictures += self._ask("still", max_side)
             elif kind is Kind.VIDEO:
-                pictures += [s.picture for s in self._ask("frames", self._video().from_time(time), [time], max_side)]
+                video = self.video().from_time(time)
+                # Half-width frames were once counted as they are stored.
+                for shown in {video, replace(video, pixel_aspect=1.0)}:
+                    pictures += [found.picture for found in self._ask("frames", shown, [time], max_side)]
         return {frame_hash(picture.pixels) for picture in pictures if picture}
 
     def _ask(self, request: str, *arguments: object) -> list[Any]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import duckdb
 
-from cpnet.cameras.origin import Origin
+from cpnet.cameras.config import Cameras
+from cpnet.cameras.origin import VAGUE_FOLDER, Origin
 from pipelines.count.follow.changes import Change, Changes, Key
 from pipelines.count.job import Job
-from pipelines.count.listing import FILE_COLUMNS, origin_of
+from pipelines.count.listing import FILE_COLUMNS, former_origin, origin_of
 from pipelines.footage.kinds import Kind, kind_of
 from pipelines.results.scratch import streamed
 from pipelines.results.table import CountsTable, sql_in
@@ -33,16 +34,24 @@ def follow_cameras(database: duckdb.DuckDBPyConnection, job: Job, table: CountsT
         for *values, root, camera, day, sources in streamed(database, GROUPS, counted=counted):
             file = File(*values)
             for source in sources:
-                if not is_better(origin := origin_of(job.footage.cameras, file, root, source), camera):
+                origin = origin_of(job.footage.cameras, file, root, source)
+                if not is_better(job.footage.cameras, origin, camera, source, file.url):
                     break
                 yield Change(Key(source, file.version, day), source, camera=origin.camera, feed=origin.feed)
 
     return changes.add(renamed())
 
 
-def is_better(origin: Origin, camera: str | None) -> bool:
-    """Whether a path tells more than the camera that its rows have. One that is counted from deeper down tells less."""
+def is_better(cameras: Cameras, origin: Origin, camera: str | None, source: str, file: str) -> bool:
+    """Whether a path tells more than the `camera` of rows that were counted as `source`."""
     if not origin.camera or not camera:
         return bool(origin.camera)
-    is_vague = origin.is_vague or kind_of(origin.camera) is Kind.ARCHIVE
-    return not is_vague and not f"/{camera}".endswith(f"/{origin.camera}")
+    # A path that is counted from deeper down tells less.
+    if origin.is_vague or kind_of(origin.camera) is Kind.ARCHIVE or f"/{camera}".endswith(f"/{origin.camera}"):
+        return False
+    if not origin.guessed or origin.camera in cameras.named or origin.camera.endswith(f"/{camera}"):
+        return True
+    # A folder's name replaces another folder's, but not what a template gave that this run lacks.
+    return bool(VAGUE_FOLDER.fullmatch(camera)) or f"/{camera}".endswith(
+        f"/{former_origin(cameras, source, file).camera}"
+    )

@@ -32,7 +32,7 @@ MISTAKES = {
     "results empty --to x.xlsx": ".csv or .parquet",
     "prepare nowhere --out x": "does not exist",
     "prepare in --out x": "not a labelled data set",
-    "prepare in --out x --format coco": "unknown format",
+    "prepare in --out x --format kitti": "unknown format",
     "prepare in --out notes.txt": "is a file",
     "train nowhere": "does not exist",
     "train in --recipe best": "no recipe",

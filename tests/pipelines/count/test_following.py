@@ -199,3 +199,58 @@ def test_a_second_archives_cameras_file_leaves_the_firsts_limits(count, run, tmp
 def test_a_results_path_that_delta_cannot_take_is_named(run, archive, tmp_path):
     outcome = run("count", archive, "--out", tmp_path / "Event [2025]/results")
     assert (outcome.status, "'[' in it" in outcome.err, os.path.exists(tmp_path / "Event [2025]")) == (2, True, False)
+
+
+def test_a_recording_that_begins_as_a_deleted_one_did_is_no_move(count, tmp_path, cameras):
+    def record(name, seed):
+        draw = scene(seed)
+        return write_video(tmp_path / "in/gate/2025-01-10" / name, 25, 1, draw=lambda n: draw(n) * (n > 2))
+
+    first = record("08.00.00.mp4", 0)
+    count(tmp_path / "in", *cameras)
+    os.unlink(first)
+    record("09.00.00.mp4", 1)
+    count(tmp_path / "in", *cameras)
+    assert len(count.rows(status="ok")) == 6
+
+
+def test_a_run_without_the_cameras_file_leaves_cameras_and_times_alone(count, tmp_path):
+    for number, camera in enumerate(("gate", "hall")):
+        write_video(tmp_path / f"in/nvr/{camera}_20250110_080000.mp4", 20, 1, draw=scene(number))
+    (tmp_path / "c.yaml").write_text("path: '{camera}_%Y%m%d_%H%M%S.mp4'\ntimezone: UTC")
+    count(tmp_path / "in", "--cameras", tmp_path / "c.yaml")
+    before = frames(count)
+    count(tmp_path / "in")
+    count((tmp_path / "in").rename(tmp_path / "moved"))
+    assert frames(count) == before
+
+
+def test_a_backup_with_one_unfinished_file_is_no_second_camera(count, tmp_path):
+    for place, seconds in (("backup", 15), ("live", 30)):
+        write_video(tmp_path / f"in/{place}/gate/2025-01-10/08.00.00.mp4", 30, 1, draw=scene(0))
+        write_video(tmp_path / f"in/{place}/gate/2025-01-10/09.00.00.mp4", seconds, 1, draw=scene(0, 50))
+    (tmp_path / "c.yaml").write_text(TEMPLATE + "cameras: {gate: {limit: 5}}")
+    count(tmp_path / "in", "--cameras", tmp_path / "c.yaml")
+    assert [row["camera"] for row in count.rows(status="ok")] == ["gate"] * 6
+
+
+def test_numbered_sites_that_are_counted_one_by_one_stay_apart(count, tmp_path, cameras):
+    for number, (site, day) in enumerate((("0412", 10), ("0413", 10), ("0412", 11))):
+        write_photo(tmp_path / f"{site}/door/2025-01-{day}/08.00.00.jpg", 10 * number)
+        count(tmp_path / site, *cameras, "--since", f"2025-01-{day}")
+    assert [row["camera"] for row in count.rows()] == ["0412/door", "0412/door", "0413/door"]
+
+
+def test_an_archive_named_after_another_day_is_followed(count, archive):
+    pack(archive / "gate/2025-01-10", archive / "gate/backup-2025-02-01.tar", "2025-01-10")
+    count(archive)
+    assert count(archive.rename(archive.with_name("elsewhere"))) == {"unchanged": 3}
+    assert len(count.rows()) == 8
+
+
+def test_an_older_tables_held_frames_are_outdated(count, tmp_path):
+    write_video(tmp_path / "in/a.mp4", times=[0, 0.2, 0.4, 0.6, 5, 12], options={"bf": "0"})
+    count(tmp_path / "in")
+    DeltaTable(CountsTable.open(count.out).url).alter.set_table_description(json.dumps({"cpnet_format": 1}))
+    assert count(tmp_path / "in", "--recount") == {"counted": 1}
+    assert count(tmp_path / "in", "--recount") == {"unchanged": 1}
