@@ -19,16 +19,16 @@ def main() -> None:
     """Run the command."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", choices=MODELS)
-    parser.add_argument("data", help="the folder that holds the sets of docs/model-card.md")
+    parser.add_argument("data", help="the folder that holds the sets of docs/training.md")
     parser.add_argument("--work", type=Path, required=True, help="for prepared data, checkpoints and the weights")
     parser.add_argument("--minutes", type=float, required=True, help="of training")
-    parser.add_argument("--teacher", default=TEACHER, help=f"for the two smaller models; default: {TEACHER}")
+    parser.add_argument("--teacher", help=f"for the two smaller models; default: the {TEACHER} under --work")
     parser.add_argument("--init", help="a model to go on from")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     work = options.work.resolve()
     try:
-        teacher = None if options.model == TEACHER else read_weights(options.teacher)
+        teacher = None if options.model == TEACHER else read_weights(options.teacher or work / f"{TEACHER}{SUFFIX}")
         initial = read_weights(options.init) if options.init else None
         setup = plan(options.model, corpus(options.data, work, teacher), options.minutes, initial)
         state = train(setup, options.minutes, work).state

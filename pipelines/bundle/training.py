@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -69,8 +69,7 @@ def plan(model: str, examples: list[Example], minutes: float, initial: Weights |
     bundled = MODELS[model]
     overrides = ENDLESS | {"shares": {name: source.share for name, source in SOURCES.items()}}
     overrides |= bundled.on_gpu if best_device().type == "cuda" and not initial else {}
-    method = Method(bundled.recipe, overrides, minutes)
-    return Setup(replace(method, recipe="fine-tune") if initial else method, examples, DEFAULT_MAX_SIDE, initial)
+    return Setup(Method(bundled.recipe, overrides, minutes), examples, DEFAULT_MAX_SIDE, initial)
 
 
 def train(setup: Setup, minutes: float, work: Path) -> Trainer:

@@ -93,7 +93,7 @@ class LabelledData:
 def prepare(source: str, out: str, options: ReadOptions, teacher: Weights | None = None) -> PreparationReport:
     """Check the labelled data at `source`, and write it to `out` as Parquet, with a teacher's maps if one is given."""
     if options.layout == "unlabelled" and not teacher:
-        raise UsageError("unlabelled pictures teach nothing by themselves; add --teacher cpnet-large")
+        raise UsageError("unlabelled pictures teach nothing by themselves; name a model with --teacher")
     out = storage.canonical(out)
     if storage.filesystem(out).isfile(out):
         raise UsageError(f"--out {out} is a file, not a folder")

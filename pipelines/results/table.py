@@ -160,6 +160,8 @@ class CountsTable:
         # Format 1 lacks a column.
         options: Any = {"predicate": replacing, "schema_mode": None if self._columns() >= {*SCHEMA.names} else "merge"}
         self._change(partial(write_deltalake, self._delta, rows, mode=mode, **options))
+        what = f"{len(rows)} rows" if isinstance(rows, pa.Table) else "rewritten partitions"
+        log.debug("Committed %s as version %d of %s", what, self._delta.version(), self.url)
 
     def mark_upgraded(self) -> None:
         """Record that the table has had the mends of the present format."""
@@ -178,7 +180,6 @@ class CountsTable:
             raise CpnetError(f"cannot write to {self.url}; the same command resumes: {describe(error)}") from error
         if self._delta.version() != expected:
             raise RivalRunError(self.url)
-        log.debug("Committed version %d of %s", expected, self.url)
 
     def compact(self) -> None:
         """Merge small files, and delete those that were superseded over a week ago. The rows stay the same."""
