@@ -9,7 +9,7 @@ from cpnet.media.pictures import Pixels
 
 THUMBNAIL = (64, 48)
 SAMPLED_ROWS = 4 * THUMBNAIL[1]
-PRINT_SIZE, PRINT_NOISE, UNLIKE_SHARE = (8, 6), 3, 0.25
+PRINT_SIZE, PRINT_NOISE, UNLIKE_SHARE = (8, 6), 10, 0.25
 DARK_LEVEL = 24
 FLAT_STEP = 2.0
 # A burnt-in clock or camera name may fill the remainder.

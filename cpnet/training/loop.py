@@ -93,7 +93,9 @@ class Trainer:
         self.model: nn.Module = network
         if self.workers > 1:
             # Only running statistics ever change, and a frozen transformer's buffers are hundreds of megabytes.
-            self.model = nn.parallel.DistributedDataParallel(network, broadcast_buffers=recipe.normalisation_steps > 0)
+            self.model = nn.parallel.DistributedDataParallel(
+                network, forward_sync_buffers=recipe.normalisation_steps > 0
+            )
 
     def run(self) -> Iterator[Step]:
         """Train to the end, yielding after each step. The best weights are then in `state.best_weights`."""

@@ -191,6 +191,11 @@ class Job:
         return renamed
 
     @cached_property
+    def known_hashes(self) -> set[str]:
+        """Every hash that this job's settings can give, for any camera and extras."""
+        return {*self.renamed_hashes, *(own for extras in ALL_EXTRAS for own in self.hashes(extras).values())}
+
+    @cached_property
     def own_hashes(self) -> dict[tuple[Camera, Kind | None], str]:
         """The hashes with the extras that were asked for."""
         return self.hashes(self.output.extras)

@@ -160,7 +160,7 @@ def _changes(job: Job, found: list[tuple[Arrival, list[Match]]]) -> Iterator[Cha
         # Any row that it has at this version only says that it gave way.
         yield Change(Key(arrival.source, file.version, path_day(file.url)))
         settings = outdated[0] if outdated else job.settings_hash(origin.settings, file.url)
-        is_renamed = is_better(job.footage.cameras, origin, earlier.camera, earlier.source, earlier.file)
+        is_renamed = is_better(job, origin, earlier.camera, earlier.settings, earlier.source, earlier.file)
         camera, feed = (
             origin.camera if is_renamed else None,
             origin.feed if is_renamed or origin.camera == earlier.camera else None,

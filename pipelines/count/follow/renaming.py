@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import duckdb
 
-from cpnet.cameras.config import Cameras
 from cpnet.cameras.origin import VAGUE_FOLDER, Origin
 from pipelines.count.follow.changes import Change, Changes, Key
 from pipelines.count.job import Job
@@ -17,10 +16,10 @@ from pipelines.storage import File
 SUSPECTS = "SELECT * FROM listing WHERE url IN (SELECT file FROM units WHERE renamed OR is_archive)"
 # Members of one folder and one camera share their fate, so one of them is asked first.
 GROUPS = f"""
-SELECT {FILE_COLUMNS}, root, counted.camera, path_day, list(DISTINCT source)
+SELECT {FILE_COLUMNS}, root, counted.camera, counted.settings, path_day, list(DISTINCT source)
 FROM (SELECT * RENAME (version AS counted_version) FROM counted) AS counted
 JOIN ({SUSPECTS}) AS suspects ON file = url AND counted_version = version
-GROUP BY {FILE_COLUMNS}, root, counted.camera, path_day, parse_dirpath(source)
+GROUP BY {FILE_COLUMNS}, root, counted.camera, counted.settings, path_day, parse_dirpath(source)
 """
 
 
@@ -30,20 +29,21 @@ def follow_cameras(database: duckdb.DuckDBPyConnection, job: Job, table: CountsT
         return 0
 
     def renamed() -> Iterator[Change]:
-        counted = table.scan(["source", "file", "version", "camera", "path_day"], sql_in("path_day", days))
-        for *values, root, camera, day, sources in streamed(database, GROUPS, counted=counted):
+        counted = table.scan(["source", "file", "version", "camera", "settings", "path_day"], sql_in("path_day", days))
+        for *values, root, camera, settings, day, sources in streamed(database, GROUPS, counted=counted):
             file = File(*values)
             for source in sources:
                 origin = origin_of(job.footage.cameras, file, root, source)
-                if not is_better(job.footage.cameras, origin, camera, source, file.url):
+                if not is_better(job, origin, camera, settings, source, file.url):
                     break
                 yield Change(Key(source, file.version, day), source, camera=origin.camera, feed=origin.feed)
 
     return changes.add(renamed())
 
 
-def is_better(cameras: Cameras, origin: Origin, camera: str | None, source: str, file: str) -> bool:
-    """Whether a path tells more than the `camera` of rows that were counted as `source`."""
+def is_better(job: Job, origin: Origin, camera: str | None, settings: str, source: str, file: str) -> bool:
+    """Whether a path tells more than the `camera` of rows that were counted as `source`, with those `settings`."""
+    cameras = job.footage.cameras
     if not origin.camera or not camera:
         return bool(origin.camera)
     # A path that is counted from deeper down tells less.
@@ -51,7 +51,7 @@ def is_better(cameras: Cameras, origin: Origin, camera: str | None, source: str,
         return False
     if not origin.guessed or origin.camera in cameras.named or origin.camera.endswith(f"/{camera}"):
         return True
+    if VAGUE_FOLDER.fullmatch(camera) or settings in job.known_hashes:
+        return True
     # A folder's name replaces another folder's, but not what a template gave that this run lacks.
-    return bool(VAGUE_FOLDER.fullmatch(camera)) or f"/{camera}".endswith(
-        f"/{former_origin(cameras, source, file).camera}"
-    )
+    return f"/{camera}".endswith(f"/{former_origin(cameras, source, file).camera}")

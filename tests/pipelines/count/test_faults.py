@@ -28,7 +28,8 @@ def archive(tmp_path_factory):
     root = tmp_path_factory.mktemp("archive")
     for name, minute in (("a", 0), ("b", 4)):
         frames = crowd_frames(lambda second: second % 40, (320, 240))
-        write_video(root / f"gate/{name}.mp4", 300, 1, draw=frames, created=f"2025-01-10T08:0{minute}:00Z")
+        draw = lambda second, first=60 * minute, frames=frames: frames(first + second)  # noqa: E731
+        write_video(root / f"gate/{name}.mp4", 300, 1, draw=draw, created=f"2025-01-10T08:0{minute}:00Z")
     for number in range(40):
         write_photo(root / f"hall/{number}.jpg", number, (320, 240))
     (root / "hall/broken.jpg").write_bytes(b"?")

@@ -254,3 +254,10 @@ def test_an_older_tables_held_frames_are_outdated(count, tmp_path):
     DeltaTable(CountsTable.open(count.out).url).alter.set_table_description(json.dumps({"cpnet_format": 1}))
     assert count(tmp_path / "in", "--recount") == {"counted": 1}
     assert count(tmp_path / "in", "--recount") == {"unchanged": 1}
+
+
+def test_a_renamed_camera_that_is_first_counted_from_within_gets_its_new_name(count, archive):
+    count(archive)
+    count((archive / "gate").rename(archive / "door"))
+    count(archive)
+    assert {row["camera"] for row in count.rows()} == {"door", "hall"}

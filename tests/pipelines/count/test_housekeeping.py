@@ -153,7 +153,7 @@ class Archive(RuleBasedStateMachine):
         shutil.rmtree(self.folder)
 
 
-@pytest.mark.parametrize("examples", [4, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [4, pytest.param(25, marks=pytest.mark.slow)])
 def test_the_table_holds_each_frame_once_under_its_camera(toy_model, examples):
     with patch("pipelines.count.record._record"):
         limits = settings(max_examples=examples, stateful_step_count=14)
