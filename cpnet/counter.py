@@ -13,6 +13,7 @@ from PIL import Image
 from cpnet import DEFAULT_MODEL
 from cpnet.errors import CpnetError, UsageError
 from cpnet.files import Location
+from cpnet.maps.doubts import doubts
 from cpnet.maps.grid import STRIDE, Grid
 from cpnet.maps.regions import Region
 from cpnet.media.pictures import Floats, ImageLike, Picture, load_picture
@@ -110,13 +111,19 @@ class Counter:
         shared._backend = self._backend.in_streams(self.streams)
         return shared
 
-    def count_pictures(self, pictures: Sequence[Picture], regions: Sequence[Region | None]) -> list[Result]:
-        """Count each picture within its region."""
+    def count_pictures(
+        self, pictures: Sequence[Picture], regions: Sequence[Region | None], scales: Sequence[float] | None = None
+    ) -> list[Result]:
+        """Count each picture within its region, resized by its scale on the way."""
         pairs = list(zip(pictures, regions, strict=True))
         seen = [region.cut(p.pixels) if region else p.pixels for p, region in pairs]
-        factors = [self._enlargement(p.width, p.height, shrunk=len(p.pixels) < p.height) for p in pictures]
+        factors = [self.enlargement(p) * scale for p, scale in zip(pictures, scales or [1] * len(pairs), strict=True)]
         densities = with_enlarging(self._backend, seen, factors)
         return [self._result(*pair, density) for pair, density in zip(pairs, densities, strict=True)]
+
+    def enlargement(self, picture: Picture) -> int:
+        """Return the factor by which the model enlarges a picture."""
+        return self._enlargement(picture.width, picture.height, shrunk=len(picture.pixels) < picture.height)
 
     def _result(self, picture: Picture, region: Region | None, density: Floats) -> Result:
         height, width, _ = picture.pixels.shape
@@ -124,7 +131,8 @@ class Counter:
         count = float(density.sum(dtype=np.float64))
         if not math.isfinite(count):
             raise CpnetError(f"the model {self.name} overflowed and gave no count; try --exact")
-        return Result(count, density, picture.width, picture.height, Grid(width, height), frame_flags(picture.pixels))
+        flags = frame_flags(picture.pixels) or doubts(picture.pixels, density)
+        return Result(count, density, picture.width, picture.height, Grid(width, height), flags)
 
 
 def load(

@@ -4,13 +4,28 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipelines.calibrate.run import calibrate_cameras
     from pipelines.count.job import Execution, Footage, Model, Output
     from pipelines.count.run import count_archive
     from pipelines.report.build import build_report
     from pipelines.results.query import read_results
 
-__all__ = ["Execution", "Footage", "Model", "Output", "build_report", "count_archive", "read_results"]
-_MODULES = {"count_archive": "count.run", "build_report": "report.build", "read_results": "results.query"}
+__all__ = [
+    "Execution",
+    "Footage",
+    "Model",
+    "Output",
+    "build_report",
+    "calibrate_cameras",
+    "count_archive",
+    "read_results",
+]
+_MODULES = {
+    "calibrate_cameras": "calibrate.run",
+    "count_archive": "count.run",
+    "build_report": "report.build",
+    "read_results": "results.query",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import fsspec
 
 from cpnet.errors import UsageError
-from cpnet.files import Location, s3_filesystem
+from cpnet.files import Location, read_bytes, s3_filesystem
 
 S3_PAGE = 1000
 S3_BLOCK_BYTES = 2**20
@@ -112,6 +112,14 @@ def write(url: str, content: bytes) -> None:
     """Replace a file's content, atomically."""
     with replacing(url) as file:
         file.write(content)
+
+
+def read_if_there(url: str) -> bytes | None:
+    """Read a whole file; None if it does not exist."""
+    try:
+        return read_bytes(url)
+    except FileNotFoundError:
+        return None
 
 
 def is_hidden(path: str) -> bool:

@@ -38,7 +38,8 @@ def release(request, tmp_path):
 
 
 def stored_rows(release):
-    return [json.loads(line) for line in (release / "results.jsonl").read_text().splitlines()]
+    added = dict.fromkeys(("low", "high", "profile"))
+    return [added | json.loads(line) for line in (release / "results.jsonl").read_text().splitlines()]
 
 
 def test_results_carry_a_version_and_read_report_and_grow(release, run):

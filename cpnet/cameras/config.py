@@ -68,6 +68,10 @@ class Cameras:
                 found[name.rpartition("/")[2]].append(name)
         return dict(found)
 
+    def settings_of(self, name: str | None) -> Camera:
+        """Return a camera's own settings, or else the default."""
+        return self.named.get(name or "", self.default)
+
     @property
     def all_settings(self) -> list[Camera]:
         """The default settings, and each named camera's."""

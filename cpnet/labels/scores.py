@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from cpnet.examples import Example
@@ -20,6 +21,7 @@ from cpnet.media.pictures import Floats
 
 CROWD_SIZES = (0, 10, 50, 200, 1000)
 CONFIDENCE = 0.95
+WORSE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -75,12 +77,40 @@ def summarise(scores: Sequence[Score]) -> dict[str, Any]:
 def mae_difference(first: Sequence[Score], second: Sequence[Score]) -> tuple[float, float, float]:
     """The first MAE less the second on the same images, and the ends of its paired 95% t-interval."""
     differences = np.array([abs(a.error) - abs(b.error) for a, b in zip(first, second, strict=True)])
-    standard_error = differences.std(ddof=1) / math.sqrt(len(differences))
-    mean, margin = (
-        float(differences.mean()),
-        float(stdtrit(len(differences) - 1, (1 + CONFIDENCE) / 2) * standard_error),
-    )
+    mean, margin = float(differences.mean()), _margin(differences)
     return mean, mean - margin, mean + margin
+
+
+def worse_cameras(first: Sequence[Score], second: Sequence[Score]) -> list[str]:
+    """Name the cameras on which the first model is worse than the second by a tenth, and beyond chance."""
+    pairs = defaultdict(list)
+    for one, other in zip(first, second, strict=True):
+        pairs[one.camera].append((one, other))
+    worse = []
+    for camera, own in pairs.items():
+        if camera and len(own) > 1:
+            ones, others = zip(*own, strict=True)
+            difference, low, _ = mae_difference(ones, others)
+            if low > 0 and difference > WORSE_SHARE * fmean(abs(other.error) for other in others):
+                worse.append(camera)
+    return sorted(worse)
+
+
+def _percentages(scores: Sequence[Score]) -> dict[str, float | None]:
+    """The errors' sum over the labels', with the 95% interval of such a ratio."""
+    errors, labelled = np.abs([s.error for s in scores]), np.array([s.labelled for s in scores])
+    percent = low = high = None
+    if labelled.any():
+        percent = float(100 * errors.sum() / labelled.sum())
+        if len(scores) > 1:
+            margin = _margin((100 * errors - percent * labelled) / labelled.mean())
+            low, high = max(percent - margin, 0), percent + margin
+    return {"error_percent": percent, "error_percent_low": low, "error_percent_high": high}
+
+
+def _margin(values: NDArray[np.float64]) -> float:
+    """Half the width of their mean's t-interval."""
+    return float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * values.std(ddof=1) / math.sqrt(len(values)))
 
 
 def _totals(scores: Sequence[Score]) -> dict[str, Any]:
@@ -90,6 +120,7 @@ def _totals(scores: Sequence[Score]) -> dict[str, Any]:
         "mae": fmean(map(abs, errors)),
         "rmse": math.sqrt(fmean(error**2 for error in errors)),
         "bias": fmean(errors),
+        **_percentages(scores),
     }
     for measure in ("psnr", "ssim"):
         values = [value for s in scores if (value := getattr(s, measure)) is not None]

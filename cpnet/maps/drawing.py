@@ -42,13 +42,18 @@ def overlay(pixels: Pixels, density: Floats, caption: str, longest_side: int) ->
     return image
 
 
+def dimmed_outside(pixels: Pixels, counted: Region | None) -> Pixels:
+    """Dim what is not counted."""
+    if not counted:
+        return pixels
+    shown = 0.25 + 0.75 * coverage(counted, Grid(pixels.shape[1], len(pixels), cell=1))
+    return np.asarray(pixels * shown[..., None], np.uint8)
+
+
 def zones_picture(pixels: Pixels, zones: Sequence[Zone], counted: Region | None) -> Image.Image:
     """The frame with what is not counted dimmed, and each zone outlined and named."""
     height, width, _ = pixels.shape
-    if counted:
-        shown = 0.25 + 0.75 * coverage(counted, Grid(width, height, cell=1))
-        pixels = (pixels * shown[..., None]).astype(np.uint8)
-    image = Image.fromarray(pixels)
+    image = Image.fromarray(dimmed_outside(pixels, counted))
     image = ImageOps.contain(image, (max(width, SMALLEST_DRAWING), max(height, SMALLEST_DRAWING)))
     for zone, colour in zip(zones, cycle(ZONE_COLOURS)):
         for ring in shapely.get_rings(shapely.get_parts(zone.region.shape)):

@@ -1,30 +1,37 @@
 """Low-resolution frames are counted at a multiple of their size, where heads are a few cells wide again."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from cpnet.maps.grid import Grid
 from cpnet.media.pictures import Floats, Pixels
 
 
 def with_enlarging(
-    densities_of: Callable[[Sequence[Pixels]], list[Floats]], images: Sequence[Pixels], factors: Sequence[int]
+    densities_of: Callable[[Sequence[Pixels]], list[Floats]], images: Sequence[Pixels], factors: Sequence[float]
 ) -> list[Floats]:
-    """Each image's density on its own grid, however much it was enlarged on the way."""
+    """Each image's density on its own grid, however much it was enlarged or shrunk on the way."""
     densities = densities_of([enlarged(pixels, factor) for pixels, factor in zip(images, factors, strict=True)])
-    return [_pooled(density, factor) for density, factor in zip(densities, factors, strict=True)]
+    return list(map(_regridded, densities, images, factors))
 
 
-def enlarged(pixels: Pixels, factor: int) -> Pixels:
-    """Enlarge the pixels bilinearly, by a whole factor."""
+def enlarged(pixels: Pixels, factor: float) -> Pixels:
+    """Resize the pixels bilinearly."""
     if factor == 1:
         return pixels
-    return np.array(ImageOps.scale(Image.fromarray(pixels), factor, Image.Resampling.BILINEAR))
+    size = [math.ceil(side * factor) for side in pixels.shape[1::-1]]
+    return np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
 
 
-def _pooled(density: Floats, factor: int) -> Floats:
+def _regridded(density: Floats, pixels: Pixels, factor: float) -> Floats:
     if factor == 1:
         return density
-    rows, columns = (np.arange(0, side, factor) for side in density.shape)
-    return np.asarray(np.add.reduceat(np.add.reduceat(density, rows, axis=0), columns, axis=1))
+    if factor == int(factor):
+        rows, columns = (np.arange(0, side, int(factor)) for side in density.shape)
+        return np.asarray(np.add.reduceat(np.add.reduceat(density, rows, axis=0), columns, axis=1))
+    size = Grid(pixels.shape[1], len(pixels)).shape[::-1]
+    resized = np.asarray(Image.fromarray(density).resize(size, Image.Resampling.BILINEAR))
+    return np.asarray(resized * (density.sum() / (resized.sum() or 1)), np.float32)

@@ -11,7 +11,7 @@ import typer
 
 import cpnet
 from cpnet.errors import CpnetError, UsageError, describe
-from pipelines.cli import counting, demo, learning, reporting, services
+from pipelines.cli import calibrating, counting, demo, learning, reporting, services
 from pipelines.cli.options import BAD_USAGE, UNFINISHED
 from pipelines.logs import logging_to
 
@@ -38,6 +38,7 @@ def _with_verbose(command: Callable[..., None]) -> Callable[..., None]:
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     *(counting.count, reporting.results, reporting.report, counting.zones, reporting.rezone, counting.sample),
+    *(calibrating.calibrate, calibrating.check),
     *(learning.prepare, learning.train, learning.evaluate, learning.promote, learning.export),
     *(services.services, demo.demo),
 ):

@@ -4,7 +4,7 @@ import json
 import sys
 from contextlib import nullcontext
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +12,8 @@ from cpnet import DEFAULT_MODEL
 from pipelines.cli.options import (
     MAX_SIDE,
     CamerasFile,
+    Engine,
+    Every,
     Exact,
     Json,
     Model,
@@ -39,9 +41,7 @@ def count(
     *,
     out: Annotated[str | None, text_option("DIR", "Add what is new to the results there.")] = None,
     model: Model = DEFAULT_MODEL,
-    every: Annotated[
-        str | None, text_option("DURATION", "The interval between a video's samples.  [default: 10s]")
-    ] = None,
+    every: Every = None,
     cameras_file: CamerasFile = None,
     since: Since = None,
     until: Until = None,
@@ -52,10 +52,11 @@ def count(
     points: Annotated[bool, _flag("--points", "Add head positions to each row.")] = False,
     keep_density: Annotated[bool, _flag("--keep-density", "Store a coarse map, for redrawing zones later.")] = False,
     keep_peaks: Annotated[bool, _flag("--keep-peaks", "Store each day's fullest frame, for the report.")] = False,
+    no_calibrate: Annotated[bool, _flag("--no-calibrate", "Neither learn nor apply cameras' profiles.")] = False,
     exact: Exact = False,
     as_json: Json = False,
     max_side: Annotated[int | None, MAX_SIDE] = None,
-    engine: Annotated[Literal["auto", "local", "ray"], typer.Option(description="auto: Ray for large jobs.")] = "auto",
+    engine: Engine = "auto",
     commit_every: Annotated[str, text_option("DURATION", "How often results are saved.")] = "30s",
     decode_timeout: Annotated[str, text_option("DURATION", "A file fails after this long without progress.")] = "60s",
 ) -> None:
@@ -66,7 +67,7 @@ def count(
     from pipelines.count import job, preview, record, run
 
     nightly = context.obj == NIGHTLY
-    kept = {"points": points, "keep_density": keep_density, "keep_peaks": keep_peaks}
+    kept = {"points": points, "keep_density": keep_density, "keep_peaks": keep_peaks, "calibrate": not no_calibrate}
     output = job.Output((out or "") if nightly else out, recount=recount, heatmaps=heatmaps, **kept)
     with record.kept_log(out) if nightly and out and not dry_run else nullcontext():
         footage = job.Footage.select(

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import typer
@@ -200,11 +201,7 @@ def promote(
         print(f"The champion is models:/{name}/{restored} again." if restored else f"{name} has no champion now.")
         return
     verdict = promotion.promote(reference, Selection(data, "test", fold, _cameras(cameras_file)))
-    text = (
-        "On {images} images: MAE {candidate_mae:.2f} for {candidate}, and {champion_mae:.2f} for {champion}.\n"
-        "The difference is {difference:+.2f} (95% interval {difference_low:+.2f} to {difference_high:+.2f}).\n"
-    ) + ("Promoted: {candidate} is the champion." if verdict.promoted else "Refused: it is not clearly better.")
-    print(json.dumps(asdict(verdict)) if as_json else text.format(**asdict(verdict)))
+    print(json.dumps(asdict(verdict)) if as_json else "\n".join(_verdict_lines(asdict(verdict))))
     if not verdict.promoted:
         raise typer.Exit(UNFINISHED)
 
@@ -228,8 +225,33 @@ def _cameras(file: str | None) -> Any:
     return read_cameras(file)
 
 
+def _verdict_lines(verdict: dict[str, Any]) -> Iterator[str]:
+    text = (
+        "On {images} images: MAE {candidate_mae:.2f} for {candidate}, and {champion_mae:.2f} for {champion}.\n"
+        "The difference is {difference:+.2f} (95% interval {difference_low:+.2f} to {difference_high:+.2f})."
+    )
+    yield text.format(**verdict)
+    for camera, scores in verdict["cameras"].items():
+        yield f"  camera {camera}: error {_percent(scores['candidate'])}, against {_percent(scores['champion'])}"
+    if verdict["promoted"]:
+        yield f"Promoted: {verdict['candidate']} is the champion."
+    elif verdict["worse_cameras"]:
+        yield f"Refused: it is clearly worse on {', '.join(verdict['worse_cameras'])}."
+    else:
+        yield "Refused: it is not clearly better."
+
+
+def _percent(scores: dict[str, Any]) -> str:
+    if scores["error_percent"] is None:
+        return f"{scores['mae']:.2f} people"
+    interval = "" if scores["error_percent_low"] is None else " ({error_percent_low:.1f} to {error_percent_high:.1f})"
+    return ("{error_percent:.1f}%" + interval).format(**scores)
+
+
 def _scores_line(title: str, scores: dict[str, Any]) -> str:
     line = "{images} images, MAE {mae:.2f}, RMSE {rmse:.2f}, bias {bias:+.2f}"
+    if scores["error_percent"] is not None:
+        line += f", error {_percent(scores)}"
     if scores["psnr"] is not None:
         line += ", PSNR {psnr:.2f} dB, SSIM {ssim:.3f}"
     return f"{title}: {line.format(**scores)}"

@@ -1,6 +1,6 @@
 """Options and exit statuses that several commands share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,10 @@ Since = Annotated[str | None, typer.Option(metavar="TIME", description=f"Only fr
 Until = Annotated[str | None, typer.Option(metavar="TIME", description="Only before this time.")]
 CAMERAS = typer.Option("--cameras", metavar="FILE", description="The cameras file (YAML).")
 CamerasFile = Annotated[str | None, CAMERAS]
+Engine = Annotated[Literal["auto", "local", "ray"], typer.Option(description="auto: Ray for large jobs.")]
+Every = Annotated[
+    str | None, typer.Option(metavar="DURATION", description="The interval between a video's samples.  [default: 10s]")
+]
 RequiredCameras = Annotated[str, CAMERAS]
 
 

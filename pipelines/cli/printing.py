@@ -38,7 +38,8 @@ class TablePrinter:
         time = row["timestamp"].astimezone(self._zone).isoformat(" ", "seconds") if row["timestamp"] else "-"
         offset = "-" if row["offset_s"] is None else f"{row['offset_s']:.10g}"
         zones = [f"{zone['name']} {zone['count']:.1f}" for zone in row["zones"]]
-        note = row["error"] or ", ".join([*row["flags"], *zones])
+        interval = [] if row["low"] is None else [f"{row['low']:.1f} to {row['high']:.1f}"]
+        note = row["error"] or ", ".join([*interval, *row["flags"], *zones])
         source = f"{row['source']}  ({note})" if note else row["source"]
         line = self.LAYOUT.format(count, row["status"], time, offset, row["camera"] or "-", source)
         print(escaped(line))

@@ -54,6 +54,7 @@ def map_with_counter[A, B](
     items: Sequence[A],
     limits: LocalLimits,
     reads: Iterable[str] = (),
+    per_task: int = ITEMS_PER_TASK,
 ) -> Iterator[B]:
     """Apply `function` to each item, with a counter that each process gets once from `load(device=, threads=)`."""
     if not limits.prefers_ray(len(items)):
@@ -64,7 +65,7 @@ def map_with_counter[A, B](
         require_shared(reads)
         on_worker = partial(load, device=cluster.inference_device, threads=cluster.threads_per_task)
         work = RowFunction(lambda: partial(function, on_worker()))
-        yield from objects_of(dataset_of(items, ITEMS_PER_TASK).map(work, **cluster.inference_task))
+        yield from objects_of(dataset_of(items, per_task).map(work, **cluster.inference_task))
 
 
 class RowFunction:

@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cpnet.cameras.origin import Origin
+from cpnet.maps.doubts import DOUBTS
 from cpnet.media.quality import are_different_views
+from cpnet.profiles.profile import MOVED
 from pipelines.count.job import Job
 from pipelines.count.stages import Counted, ItemRows, blank_row
 from pipelines.count.summary import Summary
@@ -140,12 +142,16 @@ class Committer:
                 return False
             holders.append(row)
         self._summary.frames.counted += 1
+        if self._table and row["camera"]:
+            self._summary.calibration.counted.add(row["camera"])
+        if MOVED in row["flags"]:
+            self._summary.calibration.moved.add(row["camera"] or "")
         self._summary.frames.flagged.update(row["flags"])
         return True
 
     def _is_copy(self, holder: Row, row: Row, origin: Origin) -> bool:
         """Dead cameras all show one picture, and a recount may be about to give the holder another time."""
-        if holder["frame_hash"] != row["frame_hash"] or (row["flags"] and not row["camera"]):
+        if holder["frame_hash"] != row["frame_hash"] or (set(row["flags"]) - set(DOUBTS) and not row["camera"]):
             return False
         return not self._job.output.recount or self._job.is_current(holder["settings"], origin, holder["file"])
 

@@ -13,11 +13,13 @@ from cpnet.errors import UsageError
 from cpnet.files import Location
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
 from cpnet.media.times import Window, parse_duration
+from cpnet.profiles.profile import Profile
 from cpnet.weights import Weights
 from pipelines import storage
 from pipelines.footage.cameras_file import read_cameras
 from pipelines.footage.kinds import Kind, kind_of
 from pipelines.models import registry
+from pipelines.results.profiles import read_profiles
 from pipelines.results.settings import joined, outline, zones_hash
 
 
@@ -70,6 +72,8 @@ class Output:
     keep_density: bool = False
     keep_peaks: bool = False
     heatmaps: Location | None = None
+    calibrate: bool = True
+    """Whether cameras' profiles are learnt, kept in the folder and applied."""
 
     def __post_init__(self) -> None:
         if self.folder == "" or (self.folder is None and (self.keep_density or self.keep_peaks)):
@@ -127,6 +131,8 @@ class Job:
     execution: Execution = field(default_factory=Execution)
     models: dict[str | None, ResolvedModel] = field(default_factory=lambda: {None: ResolvedModel()})
     """By the reference that a camera gives; the run's own is under None."""
+    profiles: dict[str | None, Profile] = field(default_factory=dict)
+    """By camera."""
 
     def with_model(self, model: Model) -> tuple[Self, dict[str, Weights]]:
         """Resolve the run's model and the cameras' own, once each. The weights come by their names."""
@@ -146,6 +152,27 @@ class Job:
     def model_of(self, camera: Camera) -> ResolvedModel:
         """Return the model that counts this camera."""
         return self.models.get(camera.model, self.model)
+
+    def model_named(self, camera: str | None) -> ResolvedModel:
+        """Return the model that counts the camera of this name."""
+        return self.model_of(self.footage.cameras.settings_of(camera))
+
+    def profile_settings(self, camera: str | None) -> str:
+        """Hash what a camera's profile was learnt under, besides the model."""
+        return digest(outline(self.footage.cameras.settings_of(camera).view.counted), self.model_named(camera).max_side)
+
+    def with_profiles(self) -> Self:
+        """The same job, with the stored profiles that hold for its models and settings."""
+        if not (folder := self.output.folder) or not self.output.calibrate:
+            return self
+        profiles = {
+            profile.camera: profile
+            for model in {model.name for model in self.models.values()}
+            for profile in read_profiles(folder, model)
+            if self.model_named(profile.camera).name == model
+            and profile.settings == self.profile_settings(profile.camera)
+        }
+        return replace(self, profiles=profiles)
 
     def with_qualified(self, names: Collection[str]) -> Self:
         """The same job, knowing these cameras by their longer names."""

@@ -18,6 +18,7 @@ from pipelines.count.summary import Summary
 from pipelines.footage.kinds import Kind, extension, kind_of, non_footage_label
 from pipelines.footage.sources import LIST_EXTENSIONS, find_files
 from pipelines.results.peaks import PEAKS_FOLDER
+from pipelines.results.profiles import CHECKS_FOLDER, PROFILES_FOLDER
 from pipelines.results.table import LOGS_FOLDER, TABLE_NAME, path_day, results_folder
 from pipelines.storage import File
 
@@ -72,7 +73,8 @@ def top_of(url: str) -> str:
 def _footage(job: Job, summary: Summary) -> Iterator[tuple[Any, ...]]:
     # A run must not count what it writes, should that lie inside a source.
     out, heatmaps, cameras = job.output.folder, job.output.heatmaps, job.footage.cameras
-    outputs = [f"{results_folder(out)}/{name}/" for name in (TABLE_NAME, PEAKS_FOLDER, LOGS_FOLDER)] if out else []
+    kept = (TABLE_NAME, PEAKS_FOLDER, LOGS_FOLDER, PROFILES_FOLDER, CHECKS_FOLDER)
+    outputs = [f"{results_folder(out)}/{name}/" for name in kept] if out else []
     own_output = (*outputs, *([f"{heatmaps}/"] if heatmaps else []))
 
     def prune(folder: str, root: str) -> bool:

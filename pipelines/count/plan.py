@@ -1,8 +1,9 @@
 """Decides from the listing and the ledger which files need work. No unchanged file is opened."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -16,7 +17,7 @@ from pipelines.results.scratch import scratch_database, streamed
 from pipelines.results.table import SCHEMA, CountsTable, sql_in
 from pipelines.storage import File
 
-LEDGER = ("file", "version", "unit", "units", "settings", "retry", "gave_way", "model", "status", "camera")
+LEDGER = ("file", "version", "unit", "units", "settings", "retry", "gave_way", "model", "status", "camera", "profile")
 
 # A unit's rows are committed together, so any one of them vouches for it.
 UNITS_QUERY = """
@@ -25,13 +26,17 @@ SELECT file, coalesce(present, ledger.settings) AS settings, unit, units, is_arc
        ledger.version = listing.version AS same_version,
        same_version AND NOT bool_or(retry) AS sound,
        coalesce(present, ledger.settings) = listing.settings AS same_settings,
-       bool_and(list_contains(string_split(listing.models, chr(10)), model)) AS same_model,
+       bool_and(
+           list_contains(string_split(listing.models, chr(10)), model)
+           AND (status <> 'ok' OR split_part(coalesce(profile, ''), '+', 1) = coalesce(sight, $plain)) IS NOT FALSE
+       ) AS same_model,
        NOT bool_or(gave_way OR status = 'failed') AS whole,
        bool_or(status = 'failed') AS failed,
        bool_and(status = 'empty') AS is_empty,
        bool_or(listing.camera IS NOT NULL AND ledger.camera IS DISTINCT FROM listing.camera) AS renamed,
        max(ledger.camera) FILTER (WHERE contains(ledger.camera, '/')) AS qualified
 FROM ledger JOIN listing ON file = url LEFT JOIN renamed_hashes ON ledger.settings = former
+LEFT JOIN sights ON coalesce(ledger.camera, '') = sighted
 GROUP BY file, ledger.version, coalesce(present, ledger.settings), unit, units, listing.version, listing.settings,
          is_archive
 """
@@ -44,16 +49,17 @@ WHERE settings = asked AND url IN (SELECT file FROM with_extras)
 """
 QUALIFY_QUERY = "UPDATE listing SET camera = $1 WHERE ends_with('/' || site || '/' || camera, '/' || $1)"
 FINISHED_QUERY = """
-CREATE TABLE finished AS
+CREATE OR REPLACE TABLE finished AS
 SELECT file, NOT bool_or(current) AS outdated, bool_or(failed) AS failed FROM (
     SELECT file, bool_and(same_settings AND same_model) AS current, bool_and(whole) AS whole,
            bool_or(failed) AS failed
     FROM units WHERE sound GROUP BY file, settings, units HAVING count(*) = units
 ) WHERE NOT $recount OR (current AND whole) GROUP BY file
 """
+PENDING_COLUMNS = f"{FILE_COLUMNS}, root, settings, density, points"
 PENDING_QUERY = f"""
-CREATE TABLE pending AS
-SELECT {FILE_COLUMNS}, root, settings, density, points, coalesce(done, []), begun.file IS NOT NULL
+CREATE OR REPLACE TABLE pending AS
+SELECT {PENDING_COLUMNS}, coalesce(done, []), begun.file IS NOT NULL
 FROM listing ANTI JOIN finished ON url = finished.file
 LEFT JOIN (
     SELECT file, list([unit, units]) FILTER (
@@ -78,6 +84,34 @@ class Pending:
     """The table has rows of it already."""
 
 
+class Listed:
+    """The listed files by camera, counted or not. An archive stands under the camera that its own path shows."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
+        self._database = database
+
+    def cameras(self, with_work: bool = False) -> list[str | None]:
+        """Name the cameras, or only those that have a file to count."""
+        files = "listing SEMI JOIN pending USING (url)" if with_work else "listing"
+        return [name for (name,) in streamed(self._database, f"SELECT DISTINCT camera FROM {files} ORDER BY 1")]
+
+    def urls(self) -> Iterator[tuple[str, str | None]]:
+        """Yield each file with its camera."""
+        yield from streamed(self._database, "SELECT url, camera FROM listing")
+
+    def sample(self, camera: str | None, most: int) -> list[Pending]:
+        """Draw files as if they had never been counted. Where the archive lies does not change the draw."""
+        return self._files(camera, "ORDER BY hash(row_number() OVER (ORDER BY url))", most)
+
+    def latest_archives(self, camera: str | None, most: int) -> list[Pending]:
+        """List the archives that will be counted last."""
+        return self._files(camera, "AND is_archive AND url IN (SELECT url FROM pending) ORDER BY url DESC", most)
+
+    def _files(self, camera: str | None, choice: str, most: int) -> list[Pending]:
+        own = f"SELECT {PENDING_COLUMNS}, [], false FROM listing WHERE camera IS NOT DISTINCT FROM ?"
+        return list(_as_pending(streamed(self._database, f"{own} {choice} LIMIT ?", [camera, most])))
+
+
 @dataclass(frozen=True)
 class Plan:
     """The files that need work."""
@@ -87,16 +121,24 @@ class Plan:
     files: int
     pending: Iterator[Pending]
     """In the order of their URLs, which makes a resumed run take the same decisions as an undisturbed one."""
+    listed: Listed
 
 
 @contextmanager
-def plan(job: Job, table: CountsTable | None, summary: Summary, may_write: bool = False) -> Iterator[Plan]:
+def plan(
+    job: Job,
+    table: CountsTable | None,
+    summary: Summary,
+    may_write: bool = False,
+    calibrate: Callable[[Job, Listed], bool] | None = None,
+) -> Iterator[Plan]:
     """List the sources and compare them with the table, in a database that spills to disk so memory stays level.
 
-    If it `may_write`, rows first follow the files that have moved.
+    If it `may_write`, rows first follow the files that have moved. `calibrate` says whether it stored new profiles.
     """
     with scratch_database() as database:
         load_listing(database, job, summary)
+        job = job.with_profiles()
         for name, asked in job.output.extras._asdict().items():
             database.execute(f"ALTER TABLE listing ADD COLUMN {name} BOOLEAN DEFAULT {bool(asked)}")
         renamed = job.renamed_hashes
@@ -105,29 +147,40 @@ def plan(job: Job, table: CountsTable | None, summary: Summary, may_write: bool 
         stored, where = table if days else None, sql_in("path_day", days)
         if stored and job.output.recount:
             _keep_extras(database, job, stored, where)
-        _load_units(database, stored, where)
+        _load_units(database, job, stored, where)
         job = job.with_qualified(qualified_names(database, job.footage.cameras, stored))
         for name in job.footage.cameras.qualified - job.footage.cameras.named.keys():
             database.execute(QUALIFY_QUERY, [name])
         if job.footage.cameras.qualified - job.footage.cameras.named.keys():
-            _load_units(database, stored, where)
+            _load_units(database, job, stored, where)
         if stored and may_write and follow(database, job, stored, summary):
+            job = job.with_profiles()
             if job.output.recount:
                 _keep_extras(database, job, stored, where)
-            _load_units(database, stored, where)
-        database.execute(FINISHED_QUERY, {"recount": job.output.recount})
-        database.execute(PENDING_QUERY, {"recount": job.output.recount})
+            _load_units(database, job, stored, where)
+        _find_pending(database, job)
+        if calibrate and calibrate(job, Listed(database)):
+            job = job.with_profiles()
+            _load_units(database, job, stored, where)
+            _find_pending(database, job)
         totals = "SELECT count(*), count(*) FILTER (WHERE outdated), count(*) FILTER (WHERE failed) FROM finished"
         (finished,) = database.execute(totals).fetchall()
         summary.files.unchanged, summary.notices.outdated, summary.notices.failed_earlier = finished
         ((files,),) = database.execute("SELECT count(*) FROM pending").fetchall()
         summary.files.total += summary.files.unchanged + files
-        yield Plan(job, files, _pending(database))
+        yield Plan(job, files, _as_pending(streamed(database, "FROM pending ORDER BY url")), Listed(database))
 
 
-def _load_units(database: duckdb.DuckDBPyConnection, table: CountsTable | None, where: str) -> None:
+def _load_units(database: duckdb.DuckDBPyConnection, job: Job, table: CountsTable | None, where: str) -> None:
+    sights = {"sighted": [name or "" for name in job.profiles], "sight": [p.sight_name for p in job.profiles.values()]}
+    database.register("sights", pa.table(sights, pa.schema(dict.fromkeys(sights, pa.string()))))
     database.register("ledger", table.scan(LEDGER, where) if table else SCHEMA.empty_table())
-    database.execute(UNITS_QUERY)
+    database.execute(UNITS_QUERY, {"plain": None if job.output.calibrate else ""})
+
+
+def _find_pending(database: duckdb.DuckDBPyConnection, job: Job) -> None:
+    for query in (FINISHED_QUERY, PENDING_QUERY):
+        database.execute(query, {"recount": job.output.recount})
 
 
 def _keep_extras(database: duckdb.DuckDBPyConnection, job: Job, table: CountsTable, where: str) -> None:
@@ -142,6 +195,6 @@ def _keep_extras(database: duckdb.DuckDBPyConnection, job: Job, table: CountsTab
     database.execute(EXTRAS_QUERY)
 
 
-def _pending(database: duckdb.DuckDBPyConnection) -> Iterator[Pending]:
-    for *file, root, settings, density, points, done, has_rows in streamed(database, "FROM pending ORDER BY url"):
+def _as_pending(rows: Iterator[tuple[Any, ...]]) -> Iterator[Pending]:
+    for *file, root, settings, density, points, done, has_rows in rows:
         yield Pending(File(*file), root, settings, Extras(density, points), frozenset(map(tuple, done)), has_rows)

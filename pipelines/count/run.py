@@ -12,6 +12,7 @@ from cpnet.errors import UsageError
 from cpnet.files import Location
 from cpnet.runtime.hardware import cores
 from cpnet.weights import Weights
+from pipelines.calibrate.automatic import calibrate_new_cameras
 from pipelines.cluster.connection import ray_cluster
 from pipelines.cluster.executor import LocalLimits, map_anywhere
 from pipelines.cluster.sharing import require_lasting, require_shared
@@ -70,7 +71,8 @@ def count_archive(
 def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Callable[[Row], None]) -> None:
     folder, choice = job.output.folder, job.execution.engine
     table = CountsTable.open(folder) if folder else None
-    with plan(job, table, summary, may_write=True) as planned, ExitStack() as stack:
+    calibrate = partial(calibrate_new_cameras, weights, table, summary) if folder and job.output.calibrate else None
+    with plan(job, table, summary, may_write=True, calibrate=calibrate) as planned, ExitStack() as stack:
         job = planned.job
         summary.notices.without_heatmaps = summary.files.unchanged if job.output.heatmaps else 0
         log.debug("Planned: %d files need work, and %d are unchanged", planned.files, summary.files.unchanged)
@@ -99,6 +101,8 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
                 committer.flush()
             raise
         committer.flush()
+    if folder:
+        summary.calibration.checked = {name: str(p.correction) for name, p in job.profiles.items() if p.correction}
     files = summary.files
     if files.passed_over[NO_FOOTAGE] == planned.files and not (files.unchanged or files.deferred or job.footage.window):
         raise UsageError(f"nothing to count in {', '.join(job.footage.sources)}: no archive holds a picture or a video")

@@ -11,11 +11,13 @@ from cpnet.cameras.view import View
 from cpnet.counter import Counter, Result
 from cpnet.errors import UnreadableError
 from cpnet.labels.scenes import frame_name
+from cpnet.maps.doubts import DOUBTS
 from cpnet.maps.drawing import overlay
 from cpnet.maps.zone_counts import count_zones, pack_coarse
 from cpnet.media.pictures import DEFAULT_MAX_SIDE, Picture, encoded
 from cpnet.media.quality import frame_hash, view_print
 from cpnet.media.video import SECOND
+from cpnet.profiles.counting import count_profiled
 from pipelines import storage
 from pipelines.count.job import Extras, Job
 from pipelines.count.units import Item, Rejected, Segment, Still, Unit
@@ -75,10 +77,14 @@ def infer(job: Job, counter_of: Callable[[str], Counter], decoded: Decoded) -> l
     fullest: dict[tuple[str | None, date], tuple[Frame, Result]] = {}
     for model in {frame.row["model"] for frame in decoded.waiting}:
         frames = [frame for frame in decoded.waiting if frame.row["model"] == model]
-        results = counter_of(model).count_pictures([f.picture for f in frames], [f.view.counted for f in frames])
-        for frame, result in zip(frames, results, strict=True):
-            row = _fill_in(job, frame, result)
-            if job.output.keep_peaks and row["timestamp"] and not row["flags"]:
+        pictures, regions = [frame.picture for frame in frames], [frame.view.counted for frame in frames]
+        profiles = [job.profiles.get(frame.row["camera"]) for frame in frames]
+        estimates = count_profiled(counter_of(model), pictures, regions, profiles)
+        for frame, profile, estimate in zip(frames, profiles, estimates, strict=True):
+            row = _fill_in(job, frame, result := estimate.result)
+            if profile:
+                row.update(profile=profile.name, raw_count=estimate.raw_count, low=estimate.low, high=estimate.high)
+            if job.output.keep_peaks and row["timestamp"] and set(row["flags"]) <= set(DOUBTS):
                 day = (row["camera"], row["timestamp"].date())
                 fullest[day] = max(fullest.get(day, (frame, result)), (frame, result), key=lambda pair: pair[1].count)
     decoded.units[0].peaks = [

@@ -52,6 +52,32 @@ class Notices:
 
 
 @dataclass
+class Calibrated:
+    """How far the counted cameras can be trusted."""
+
+    counted: set[str] = field(default_factory=set)
+    checked: dict[str | None, str] = field(default_factory=dict)
+    """Each checked camera's remaining error."""
+    learnt: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    moved: set[str] = field(default_factory=set)
+
+    def lines(self) -> Iterator[str]:
+        """Describe it for a person."""
+        if self.learnt:
+            yield f"Calibrated: {', '.join(self.learnt)}"
+        for camera, cause in self.refused.items():
+            yield f"Not calibrated: {camera}, as {cause}"
+        if moved := ", ".join(sorted(filter(None, self.moved))):
+            yield f"Moved, zoomed or covered: {moved}. If that is to stay, redraw the zones and run `cpnet calibrate`."
+        for camera in sorted(self.counted):
+            if camera in self.checked:
+                yield f"Camera {camera}: {self.checked[camera]}"
+        if unchecked := ", ".join(sorted(camera for camera in self.counted if camera not in self.checked)):
+            yield f"Cameras that were never checked, so their error is unknown: {unchecked}. See `cpnet check`."
+
+
+@dataclass
 class Summary:
     """What a count did."""
 
@@ -59,6 +85,7 @@ class Summary:
     files: Files = field(default_factory=Files)
     frames: Frames = field(default_factory=Frames)
     notices: Notices = field(default_factory=Notices)
+    calibration: Calibrated = field(default_factory=Calibrated)
     failures: list[tuple[str, str]] = field(default_factory=list)
     """The first few sources that failed, with their causes."""
     cameras: set[str] = field(default_factory=set)
@@ -82,6 +109,7 @@ class Summary:
             "{deferred:,} deferred, {passed_over:,} passed over. {frames:,} frames counted."
         ).format(**self.totals())
         yield from self.notice_lines()
+        yield from self.calibration.lines()
 
     def notice_lines(self) -> Iterator[str]:
         """Describe what was passed over, flagged or failed."""

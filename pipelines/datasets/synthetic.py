@@ -15,12 +15,17 @@ def crowd(people: int, size: tuple[int, int], rng: np.random.Generator) -> tuple
     ground = rng.integers(130, 210, (6, 8, 1)) + rng.integers(-12, 12, (6, 8, 3))
     image = Image.fromarray(ground.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
     points_xy = rng.uniform((3, 3), np.subtract(size, 3), (people, 2)).astype(np.float32)
+    draw_people(image, points_xy, rng)
+    return image, points_xy
+
+
+def draw_people(image: Image.Image, points_xy: Floats, rng: np.random.Generator) -> None:
+    """Draw a figure under each head."""
     draw = ImageDraw.Draw(image)
     for x, y in points_xy.tolist():
         draw.ellipse((x - 4, y + 2, x + 4, y + 13), tuple(rng.integers(90, 255, 3).tolist()))
     for x, y in points_xy.tolist():
         draw.ellipse((x - 2.5, y - 2.5, x + 2.5, y + 2.5), tuple(rng.integers(10, 50, 3).tolist()))
-    return image, points_xy
 
 
 def write_dataset(root: Path, train: int, test: int, size: tuple[int, int] = (160, 120), seed: int = 0) -> None:

@@ -2,11 +2,12 @@
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from cpnet import DEFAULT_MODEL
 from cpnet.errors import UsageError
 from cpnet.examples import fingerprint
-from cpnet.labels.scores import mae_difference, summarise
+from cpnet.labels.scores import mae_difference, summarise, worse_cameras
 from pipelines.models import registry, tracking
 from pipelines.models.evaluation import Selection, scale_mismatch, score_all
 
@@ -29,10 +30,13 @@ class Verdict:
     difference: float
     difference_low: float
     difference_high: float
+    worse_cameras: list[str]
+    cameras: dict[str, dict[str, dict[str, Any]]]
+    """By camera, the candidate's scores and the champion's."""
 
 
 def promote(reference: str, selection: Selection) -> Verdict:
-    """Score a registered model against its champion, and move the alias if it is clearly better."""
+    """Score a registered model against its champion, and move the alias if it is clearly better and nowhere worse."""
     if not reference.startswith("models:"):
         raise UsageError(
             f"{reference} is not a registered model; give models:/NAME/VERSION, as `cpnet train` prints it"
@@ -57,13 +61,19 @@ def promote(reference: str, selection: Selection) -> Verdict:
         raise UsageError(f"a comparison needs at least {MIN_IMAGES} held-out images, and there are {len(examples)}")
     scores = [score_all(weights, examples) for weights in (candidate, champion)]
     difference, low, high = mae_difference(*scores)
-    candidate_mae, champion_mae = (summarise(own)["mae"] for own in scores)
-    verdict = Verdict(
-        high < 0, candidate.name, champion.name, len(examples), candidate_mae, champion_mae, difference, low, high
-    )
+    new, old = map(summarise, scores)
+    worse = worse_cameras(*scores)
+    cameras = {
+        name: {"candidate": own, "champion": old["cameras"][name]} for name, own in new.get("cameras", {}).items()
+    }
+    figures = (new["mae"], old["mae"], difference, low, high)
+    verdict = Verdict(high < 0 and not worse, candidate.name, champion.name, len(examples), *figures, worse, cameras)
     if _champion(name) != current:
         raise UsageError(f"the champion of {name} changed during the comparison; run it again")
-    _record(asdict(verdict) | {"data_fingerprint": fingerprint(examples)})
+    _record(
+        {key: value for key, value in asdict(verdict).items() if key != "cameras"}
+        | {"data_fingerprint": fingerprint(examples)}
+    )
     if verdict.promoted:
         tracker.set_registered_model_tag(name, HISTORY_TAG, json.dumps([*_history(name), current]))
         tracker.set_registered_model_alias(name, ALIAS, version)

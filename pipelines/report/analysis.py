@@ -3,14 +3,14 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, tzinfo
 
 import numpy as np
 
 from cpnet.cameras.config import DEFAULT_EVERY, Cameras
 from cpnet.media.times import Window, day_span
-from pipelines.report.load import CameraFrames, Listing, Results
+from pipelines.report.load import CameraFrames, Change, Listing, Results
 from pipelines.report.series import Aggregates, Episode, Mask, Series, Values
 
 FROZEN_FRAMES = 3
@@ -50,7 +50,7 @@ class Section:
     places: list[Place] = field(default_factory=list)
     faults: dict[str, list[Episode]] = field(default_factory=dict)
     left_out: int = 0
-    model_changes: list[tuple[float, str]] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     members: tuple[str, ...] = ()
 
 
@@ -78,7 +78,7 @@ def analyse(results: Results, cameras: Cameras, window: Window, only: Sequence[s
     """Find each camera's and group's occupancy, and the breaches and faults that last `min_duration_s`."""
     names = sorted(set(only) or {*results.cameras(), *cameras.named})
     start, end = _period(results, cameras, window)
-    places = sum(1 + len(cameras.named.get(name, cameras.default).view.zones) for name in names)
+    places = sum(1 + len(cameras.settings_of(name).view.zones) for name in names)
     analyst = _Analyst(cameras, start, end, min_duration_s, min(MAX_BUCKETS, BUCKETS_ON_A_PAGE // max(1, places)))
     groups = {name: group for name, group in cameras.groups.items() if set(group.cameras) <= set(names)}
     sections, grouped = [], {}
@@ -106,7 +106,7 @@ def _period(results: Results, cameras: Cameras, window: Window) -> tuple[float, 
 
 
 def _series(cameras: Cameras, name: str, frames: CameraFrames) -> Series:
-    every = cameras.named.get(name, cameras.default).every
+    every = cameras.settings_of(name).every
     return Series.of(frames.time, frames.count, every.total_seconds(), is_stated=every != DEFAULT_EVERY)
 
 
@@ -119,17 +119,19 @@ class _Analyst:
     max_buckets: int
 
     def camera(self, name: str, frames: CameraFrames) -> tuple[Section, Series]:
-        view = self.cameras.named.get(name, self.cameras.default).view
+        view = self.cameras.settings_of(name).view
         everything = _series(self.cameras, name, frames)
         frozen = _frozen(everything, frames)
         trusted = ~frames.flagged & ~frozen
-        series = everything.where(trusted)
+        series = replace(everything, incomplete=frames.moved | frames.doubtful, lows=frames.low).where(trusted)
         section = self._section("camera", name, everything.interval_s)
-        section.left_out, section.model_changes = int((~trusted).sum()), frames.model_changes
+        section.left_out, section.changes = int((~trusted).sum()), frames.changes
         masks = {
             "dark": frames.dark,
             "blank": frames.blank & ~frames.dark,
             "frozen": frozen,
+            "moved": frames.moved,
+            "hard to judge": frames.doubtful & ~frames.moved,
             "unreliable": frames.flagged & ~frames.dark & ~frames.blank,
         }
         section.faults = {"missing": everything.gaps(self.start, self.end, self.min_duration_s)} if name else {}
@@ -173,6 +175,11 @@ class _Analyst:
         known = above | ~series.incomplete
         episodes = series.where(known).episodes(above[known], 0)
         breaches = [episode for episode in episodes if round(episode.seconds, 3) >= self.min_duration_s]
+        is_sure = series.lows[known] > (math.inf if limit is None else limit)
+        sure_at = np.array([own.start for own in series.where(known).episodes(is_sure, self.min_duration_s)])
+        breaches = [
+            replace(own, is_certain=bool(np.ptp(sure_at.searchsorted([own.start, own.end])))) for own in breaches
+        ]
         overall, buckets = series.aggregate(np.array([self.start, self.end])), series.aggregate(section.edges)
         week = series.by_weekday_and_hour(self.cameras.display_timezone)
         return Place(

@@ -33,6 +33,7 @@ def breaches(findings: Findings) -> list[dict[str, Any]]:
             "peak_at": datetime.fromtimestamp(episode.peak_at, findings.zone),
             "peak_per_m2": round(episode.peak / place.area_m2, 2) if place.area_m2 else None,
             "incomplete": episode.incomplete,
+            "certainty": "certain" if episode.is_certain else "possible",
         }
         for section in findings.sections
         for place in section.places

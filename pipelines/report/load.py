@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from cpnet.maps.doubts import DOUBTS
 from cpnet.media.times import Window
+from cpnet.profiles.profile import MOVED
 from pipelines.report.series import Mask, Values
 from pipelines.results.query import conditions
 from pipelines.results.scratch import scratch_database
@@ -18,12 +20,27 @@ from pipelines.results.table import CountsTable, sql_in
 
 LISTED_ROWS = 50
 REMEMBERED = timedelta(days=30)
+FRAME_COLUMNS = ("time", "count", "low", "picture", "flagged", "dark", "blank", "moved", "doubtful")
+CHANGES_QUERY = """
+SELECT time, model, profile FROM own
+QUALIFY (model, profile) IS DISTINCT FROM lag((model, profile)) OVER (ORDER BY time) ORDER BY 1
+"""
 FRAMES_QUERY = """
 CREATE TABLE frames AS
 SELECT coalesce(camera, '') AS camera, epoch(timestamp) AS time, count, zones, model, hash(frame_hash) AS picture,
-       len(flags) > 0 AS flagged, list_contains(flags, 'dark') AS dark, list_contains(flags, 'blank') AS blank
+       profile, coalesce(low, 0) AS low, NOT list_has_all($doubts || [$moved], flags) AS flagged,
+       list_contains(flags, 'dark') AS dark, list_contains(flags, 'blank') AS blank,
+       list_contains(flags, $moved) AS moved, list_has_any(flags, $doubts) AS doubtful
 FROM counted
 """
+
+
+class Change(NamedTuple):
+    """The model and the profile that a camera was counted with, from some time on."""
+
+    time: float
+    model: str
+    profile: str | None
 
 
 @dataclass(frozen=True)
@@ -32,14 +49,20 @@ class CameraFrames:
 
     time: Values
     count: Values
+    low: Values
+    """The lower end of the count's interval; 0 where there is none."""
     picture: NDArray[np.uint64]
     flagged: Mask
+    """Its count means nothing."""
     dark: Mask
     blank: Mask
+    moved: Mask
+    doubtful: Mask
+    """Its count may be far too low."""
     zones: dict[str, Values]
     """NaN for frames that were counted without that zone."""
-    model_changes: list[tuple[float, str]]
-    """The first entry is the model at the start."""
+    changes: list[Change]
+    """The first entry holds from the start."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +100,10 @@ class Results:
         zones = "".join(
             f", coalesce(list_filter(zones, lambda z: z.name = ${n})[1].count, 'nan')" for n in range(1, len(names) + 1)
         )
-        columns = query(f"SELECT time, count, picture, flagged, dark, blank {zones} FROM own ORDER BY time", names)
-        time, count, picture, flagged, dark, blank, *by_zone = map(np.asarray, columns.fetchnumpy().values())
-        changes = (
-            "SELECT time, model FROM own QUALIFY model IS DISTINCT FROM lag(model) OVER (ORDER BY time) ORDER BY 1"
-        )
-        zone_counts = dict(zip(names, by_zone, strict=True))
-        return CameraFrames(time, count, picture, flagged, dark, blank, zone_counts, query(changes).fetchall())
+        found = query(f"SELECT {', '.join(FRAME_COLUMNS)} {zones} FROM own ORDER BY time", names).fetchnumpy()
+        columns: dict[str, Any] = {name: np.asarray(found.pop(name)) for name in FRAME_COLUMNS}
+        by_zone = dict(zip(names, map(np.asarray, found.values()), strict=True))
+        return CameraFrames(**columns, zones=by_zone, changes=list(map(Change._make, query(CHANGES_QUERY).fetchall())))
 
 
 @contextmanager
@@ -91,10 +111,10 @@ def load(table: CountsTable, window: Window, cameras: Sequence[str], known: list
     """Copy the period's rows of those cameras, or of all, into a database that lasts for the block."""
     in_period = " AND ".join(["timestamp IS NOT NULL", *conditions(table, window, cameras, known)])
     undated = "timestamp IS NULL" + (f" AND {sql_in('camera', cameras)}" if cameras else "")
-    columns = ["camera", "timestamp", "count", "zones", "model", "frame_hash", "flags"]
+    columns = ["camera", "timestamp", "count", "zones", "model", "frame_hash", "flags", "low", "profile"]
     with scratch_database() as database:
         database.register("counted", table.scan(columns, f"status = 'ok' AND {in_period}"))
-        database.execute(FRAMES_QUERY)
+        database.execute(FRAMES_QUERY, {"doubts": list(DOUBTS), "moved": MOVED})
         # A file that could not be opened often has no time, and may belong to any period.
         failed = table.scan(["source", "error", "timestamp"], f"status = 'failed' AND (({in_period}) OR ({undated}))")
         database.register("failed", failed)

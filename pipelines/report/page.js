@@ -25,7 +25,7 @@ function drawTimeline(element, section, place) {
     traces.push(levels(range, [place.limit], "limit", "", { line: { color: "#b3261e", width: 1, dash: "dash" }, hoverinfo: "skip" }));
   }
   const shapes = section.changes.map(asDate).map((x, i) => ({
-    type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, name: "model changed", showlegend: i === 0,
+    type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, name: "model or profile changed", showlegend: i === 0,
     line: { color: "#6b4fa0", width: 1, dash: "dot" },
   }));
   const axes = { xaxis: { type: "date", range }, yaxis: { rangemode: "tozero", fixedrange: true } };

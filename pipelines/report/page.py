@@ -9,10 +9,14 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from cpnet.profiles.profile import NEVER_CHECKED
+from cpnet.threads import map_in_threads
+from pipelines import storage
 from pipelines.report.analysis import Findings, Section
 from pipelines.report.exports import breaches
 from pipelines.report.series import Values
 from pipelines.results.peaks import Peak, read_peak
+from pipelines.results.profiles import fixtures_picture_url, read_profile
 
 LISTED_BREACHES = 200
 PICTURE_BYTES = 2_500_000
@@ -38,6 +42,7 @@ def render(findings: Findings, folder: str) -> str:
         has_limits=any(place.limit is not None for section in sections for place in section.places),
         faults=_faults(sections),
         pictures=_pictures(findings, folder),
+        trust=_trust(sections, folder),
         charts=_charts(findings),
         plotly=get_plotlyjs(),
         script=assets.joinpath("page.js").read_text("utf-8"),
@@ -79,6 +84,23 @@ def _faults(sections: list[Section]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["seconds"])
 
 
+def _trust(sections: list[Section], folder: str) -> list[tuple[str | None, str | None]]:
+    """For each camera, how far its latest counts can be trusted, and the picture of its fixtures."""
+
+    def of(section: Section) -> tuple[str | None, str | None]:
+        if section.kind != "camera" or not section.changes:
+            return None, None
+        _, model, name = section.changes[-1]
+        camera = section.name or None
+        if not name or not (profile := read_profile(folder, model, camera)):
+            return NEVER_CHECKED, None
+        has_fixtures = profile.sight and profile.sight.fixtures.people.any()
+        jpeg = storage.read_if_there(fixtures_picture_url(folder, model, camera)) if has_fixtures else None
+        return profile.standing if "+" in name else NEVER_CHECKED, (jpeg and base64.b64encode(jpeg).decode()) or None
+
+    return list(map_in_threads(of, sections))
+
+
 def _pictures(findings: Findings, folder: str) -> list[list[tuple[Peak, str]]]:
     """For each section, its stored peak frames. Every camera's highest goes in before any second."""
     candidates = [
@@ -109,7 +131,7 @@ def _charts(findings: Findings) -> dict[str, Any]:
     sections = [
         {
             "step": section.step_s,
-            "changes": [wall_clock(moment) for moment, _ in section.model_changes[1 : MARKED_MODEL_CHANGES + 1]],
+            "changes": [wall_clock(own.time) for own in section.changes[1 : MARKED_MODEL_CHANGES + 1]],
             "places": [
                 {
                     "limit": place.limit,

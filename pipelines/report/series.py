@@ -27,6 +27,8 @@ class Episode:
     peak: float = 0.0
     peak_at: float = 0.0
     incomplete: bool = False
+    is_certain: bool = False
+    """Of a breach: even the low ends of its intervals would be one."""
 
     @property
     def seconds(self) -> float:
@@ -53,7 +55,9 @@ class Series:
     spans: Values
     counts: Values
     incomplete: Mask
-    """A group's total that lacks one of its cameras, and so is a lower bound."""
+    """The count is only a lower bound, as a group lacks one of its cameras or the model could not judge the frame."""
+    lows: Values
+    """The low ends of the counts' intervals; 0 where there is none."""
 
     @classmethod
     def of(cls, times: Values, counts: Values, every_s: float, is_stated: bool = False) -> Series:
@@ -62,29 +66,33 @@ class Series:
         usual = every_s if is_stated or len(times) < 4 else min(float(np.nanmedian(steps)), LONGEST_INTERVAL_S)
         local = pd.Series(steps).rolling(9, 3, center=True).median().to_numpy()
         interval = np.where(local <= SLOWEST * usual, local, usual)
-        return cls(times, np.where(steps <= SLACK * interval, steps, interval), counts, np.zeros(len(times), bool))
+        spans = np.where(steps <= SLACK * interval, steps, interval)
+        return cls(times, spans, counts, np.zeros(len(times), bool), np.zeros(len(times)))
 
     @classmethod
     def total(cls, members: Sequence[Series], step_s: float) -> Series:
         """At each step, the sum of the samples that stand for that moment."""
         times = np.unique(np.concatenate([np.round(member.times / step_s) * step_s for member in members]))
-        counts = np.array([member.at(times + step_s / 2) for member in members])
-        total = cls(times, np.full(len(times), step_s), np.nansum(counts, axis=0), np.isnan(counts).any(axis=0))
+        counts, incomplete, lows = np.array([member.at(times + step_s / 2) for member in members]).swapaxes(0, 1)
+        is_partial = (incomplete != 0).any(axis=0)
+        total = cls(times, np.full(len(times), step_s), np.nansum(counts, axis=0), is_partial, np.nansum(lows, axis=0))
         return total.where(~np.isnan(counts).all(axis=0))
 
     def at(self, moments: Values) -> Values:
-        """Return the count at each moment; NaN where no sample stands for it."""
+        """Return (3, moments): the count, whether it is incomplete, and its low end; NaN where no sample stands."""
         before = np.searchsorted(self.times, moments, "right")
-        ends, counts = np.r_[-np.inf, self.times + self.spans][before], np.r_[np.nan, self.counts][before]
-        return np.where(moments < ends, counts, np.nan)
+        values = np.c_[np.full(3, np.nan), np.array([self.counts, self.incomplete, self.lows])][:, before]
+        return np.where(moments < np.r_[-np.inf, self.times + self.spans][before], values, np.nan)
 
     def where(self, mask: Mask) -> Series:
         """Keep the samples for which `mask` holds."""
-        return Series(self.times[mask], self.spans[mask], self.counts[mask], self.incomplete[mask])
+        return Series(self.times[mask], self.spans[mask], self.counts[mask], self.incomplete[mask], self.lows[mask])
 
     def with_counts(self, counts: Values) -> Series:
-        """Replace the counts, dropping the samples whose new count is NaN."""
-        return replace(self, counts=counts).where(~np.isnan(counts))
+        """Replace the counts by a part's, dropping the samples where that is NaN. The whole error may lie there."""
+        return replace(self, counts=counts, lows=np.maximum(self.lows - self.counts + counts, 0)).where(
+            ~np.isnan(counts)
+        )
 
     @property
     def interval_s(self) -> float:

@@ -7,7 +7,7 @@ from datetime import date, datetime
 
 from PIL import Image
 
-from cpnet.files import Location, read_bytes
+from cpnet.files import Location
 from cpnet.labels.scenes import NO_CAMERA, safe_name
 from cpnet.media.pictures import encoded
 from pipelines import storage
@@ -39,9 +39,7 @@ class Peak:
 
 def read_peak(folder: str, camera: str | None, utc_day: date) -> Peak | None:
     """Read a camera's stored peak frame of that day, if there is one."""
-    try:
-        jpeg = read_bytes(_url(folder, camera, utc_day))
-    except FileNotFoundError:
+    if (jpeg := storage.read_if_there(_url(folder, camera, utc_day))) is None:
         return None
     timestamp, count, model, *region = json.loads(Image.open(io.BytesIO(jpeg)).info["comment"])
     return Peak(camera, datetime.fromisoformat(timestamp), count, model, jpeg, *region)

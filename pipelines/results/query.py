@@ -11,7 +11,7 @@ from cpnet.media.times import Window
 from pipelines.results.scratch import scratch_database
 from pipelines.results.table import RESULT_COLUMNS, CountsTable, Row, sql_in, sql_literal
 
-COLUMNS = (*RESULT_COLUMNS, "points")
+COLUMNS = tuple(RESULT_COLUMNS)
 BATCH_ROWS = 65_536
 
 

@@ -61,7 +61,7 @@ def _renewed(batch: pa.RecordBatch, files: set[str], cameras: Cameras) -> pa.Rec
 
     @cache
     def renewed(settings: str, camera: str | None, is_archive: bool) -> str:
-        own = None if is_archive else cameras.named.get(camera or "", cameras.default)
+        own = None if is_archive else cameras.settings_of(camera)
         return with_zones(settings, zones_hash(cameras, own))
 
     rows = zip(*(batch[name].to_pylist() for name in ("settings", "camera", "file")), strict=True)

@@ -42,9 +42,13 @@ RESULT_COLUMNS = {
     "height": pa.int32(),
     "model": pa.string(),
     "frame_hash": pa.string(),
+    "points": pa.list_(pa.list_(pa.float32())),
+    "low": pa.float64(),
+    "high": pa.float64(),
+    "profile": pa.string(),
 }
-OPTIONAL_COLUMNS = {"points": pa.list_(pa.list_(pa.float32())), "density": pa.binary()}
 LEDGER_COLUMNS = {
+    "density": pa.binary(),
     "file": pa.string(),
     "version": pa.string(),
     "unit": pa.int32(),
@@ -56,8 +60,9 @@ LEDGER_COLUMNS = {
     "feed": pa.string(),
     "path_day": pa.string(),
     "view": pa.binary(),
+    "raw_count": pa.float64(),
 }
-SCHEMA = pa.schema(RESULT_COLUMNS | OPTIONAL_COLUMNS | LEDGER_COLUMNS)
+SCHEMA = pa.schema(RESULT_COLUMNS | LEDGER_COLUMNS)
 
 
 class RivalRunError(CpnetError):
@@ -80,6 +85,11 @@ def sql_literal(value: str | datetime) -> str:
 def sql_in(column: str, values: Collection[str]) -> str:
     """Write the SQL condition that a column has one of these values."""
     return f"{column} IN ({', '.join(map(sql_literal, sorted(values)))})"
+
+
+def sql_camera(camera: str | None) -> str:
+    """Write the SQL condition that a row is of this camera, or of none."""
+    return sql_in("camera", [camera]) if camera else "camera IS NULL"
 
 
 class CountsTable:
@@ -157,7 +167,7 @@ class CountsTable:
     def commit(self, rows: pa.Table | pa.RecordBatchReader, replacing: str | None) -> None:
         """Atomically delete the rows that match `replacing`, and add `rows`, which must all match it."""
         mode: Any = "overwrite" if replacing else "append"
-        # Format 1 lacks a column.
+        # Format 1 lacks some columns.
         options: Any = {"predicate": replacing, "schema_mode": None if self._columns() >= {*SCHEMA.names} else "merge"}
         self._change(partial(write_deltalake, self._delta, rows, mode=mode, **options))
         what = f"{len(rows)} rows" if isinstance(rows, pa.Table) else "rewritten partitions"

@@ -29,11 +29,11 @@ def minutes_table(camera, minutes, counts, **columns):
 
 
 @contextmanager
-def browser_page(width=1280):
+def browser_page(width=1280, **options):
     """A page in Chromium, and a list that collects its errors, dialogs and requests for anything but the file."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, complaints = browser.new_page(viewport={"width": width, "height": 900}), []
+        page, complaints = browser.new_page(viewport={"width": width, "height": 900}, **options), []
         page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error))
         page.on("dialog", lambda dialog: complaints.append(dialog.message) or dialog.dismiss())

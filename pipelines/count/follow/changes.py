@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from pipelines.results.peaks import copy_peak
+from pipelines.results.profiles import copy_profiles
 from pipelines.results.table import SCHEMA, CountsTable, sql_in
 
 BATCH = 50_000
@@ -43,6 +44,11 @@ UPDATE renewed SET retry = true WHERE is_changed AND file IN (
 RENAMED_DAYS = """
 SELECT DISTINCT old_camera, camera, timestamp::DATE FROM renewed
 WHERE camera IS DISTINCT FROM old_camera AND timestamp IS NOT NULL
+"""
+# One name that becomes several stood for several views.
+RENAMED_CAMERAS = """
+SELECT old_camera, min(camera), list(DISTINCT model) FROM renewed
+WHERE camera <> old_camera AND profile IS NOT NULL GROUP BY old_camera HAVING count(DISTINCT camera) = 1
 """
 
 
@@ -97,6 +103,8 @@ class Changes:
         database.execute(CONTESTED)
         for old, new, day in database.execute(RENAMED_DAYS).fetchall():
             copy_peak(self._table.url, old, new, day)
+        for old, new, models in database.execute(RENAMED_CAMERAS).fetchall():
+            copy_profiles(self._table.url, old, new, models)
         rows = database.sql("SELECT * EXCLUDE (old_camera, is_changed) FROM renewed").to_arrow_reader(BATCH)
         self._table.commit(rows.cast(SCHEMA), sql_in("path_day", days))
         return True

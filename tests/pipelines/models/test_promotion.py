@@ -1,11 +1,14 @@
 import uuid
+from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.stats
 
 from cpnet.weights import encode_weights, read_weights
 from pipelines.datasets.preparation import load_labelled
 from pipelines.models import registry, tracking
+from tests.support.cameras import write_counts, write_day
 
 
 @pytest.fixture
@@ -73,3 +76,25 @@ def test_images_that_either_model_has_seen_are_refused(run, versions, toy_data):
         outcome = run("promote", f"models:/{name}/{candidate}", "--data", toy_data)
         assert (outcome.status, champion(name)) == (2, current)
         assert f"models:/{name}/2 was trained or validated on 1 of the images" in outcome.err
+
+
+def test_a_model_that_is_better_overall_but_clearly_worse_on_one_camera_is_refused(run, versions, tmp_path):
+    truth = write_day(tmp_path / "site/gate", range(8))
+    truth |= {path: 5 * people for path, people in write_day(tmp_path / "site/hall", range(24), view=1).items()}
+    write_counts(tmp_path / "site/counts.csv", truth)
+    name = versions(0, 1)
+    tracking.client().set_registered_model_alias(name, "champion", "1")
+    outcome = run("promote", f"models:/{name}/2", "--data", tmp_path / "site", "--json")
+    (verdict,) = outcome.rows
+    assert verdict["difference_high"] < 0
+    assert (outcome.status, verdict["worse_cameras"], champion(name)) == (1, ["gate"], "1")
+    assert "clearly worse on gate" in run("promote", f"models:/{name}/2", "--data", tmp_path / "site").out
+
+    hall = run("evaluate", tmp_path / "site", "--model", f"models:/{name}/1", "--json").rows[0]["cameras"]["hall"]
+    counted = run("count", tmp_path / "site/hall", "--model", f"models:/{name}/1", "--json").rows
+    labelled = np.array([truth[Path(row["source"])] for row in counted])
+    errors = np.abs([row["count"] for row in counted] - labelled)
+    resampled = scipy.stats.bootstrap((errors, labelled), lambda e, n: 100 * e.sum() / n.sum(), paired=True, rng=0)
+    assert hall["error_percent"] == pytest.approx(100 * errors.sum() / labelled.sum(), rel=1e-3)
+    low, high = resampled.confidence_interval
+    assert hall["error_percent_high"] - hall["error_percent_low"] == pytest.approx(high - low, rel=0.25)

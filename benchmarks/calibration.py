@@ -1,0 +1,166 @@
+"""Measures what profiles, checks and flags do for cameras that the model has never seen.
+
+    python -m benchmarks.calibration ShanghaiTech [--cameras DIR] [--flags] [--model REF]
+
+DIR has a folder for each camera, with its frames and a CSV file of image,count.
+"""
+
+import argparse
+import json
+import time
+from collections import Counter
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFilter, ImageOps
+
+import cpnet
+from cpnet.examples import select_split
+from cpnet.media.pictures import load_picture
+from cpnet.profiles.correction import learn_correction
+from cpnet.profiles.counting import count_profiled
+from cpnet.profiles.learning import Footage, NotLearntError, Observation, useful_scales
+from cpnet.profiles.profile import MOVED, Profile
+from cpnet.threads import map_in_threads
+from pipelines.datasets.preparation import load_labelled
+
+FRAMES, TYPED, SPLITS = 48, 20, 10
+SPOILERS = {
+    **{f"shrunk {k} times": lambda image, k=k: ImageOps.scale(image, 1 / k) for k in (3, 5, 7, 10)},
+    **{f"darkened {k} times": lambda image, k=k: image.point(lambda level: level // k) for k in (8, 16, 32)},
+    **{f"blurred by {k} px": lambda image, k=k: image.filter(ImageFilter.GaussianBlur(k)) for k in (1, 2, 3, 5)},
+}
+
+
+def error(counted, truth) -> float:
+    return 100 * np.abs(np.subtract(counted, truth)).sum() / np.sum(truth)
+
+
+def pasted(pixels, crowd: Image.Image, box: tuple[float, float, float, float]):
+    image = Image.fromarray(pixels)
+    left, top, right, bottom = np.rint(np.multiply(box, 2 * image.size)).astype(int).tolist()
+    image.paste(ImageOps.fit(crowd, (right - left, bottom - top)), (left, top))
+    return np.array(image)
+
+
+class Camera:
+    def __init__(self, counter, folder: Path, crowd: Image.Image) -> None:
+        examples = sorted(load_labelled([str(folder)]).examples, key=lambda example: example.name)
+        examples = [examples[n] for n in np.unique(np.linspace(0, len(examples) - 1, FRAMES).round().astype(int))]
+        self.counter, self.crowd = counter, crowd
+        self.frames, self.truth = [e.pixels() for e in examples], np.array([e.count for e in examples], float)
+        started = time.perf_counter()
+        self.seen = self.observe(self.frames, useful_scales(counter, load_picture(self.frames[0])))
+        self.sights = Footage(self.seen).sights()
+        self.learning_s = time.perf_counter() - started
+        self.plain = np.array([own.raw_count(None) for own in self.seen])
+
+    def observe(self, frames, scales=()):
+        def see(pixels):
+            return Observation.of(self.counter, load_picture(pixels), None, scales)
+
+        return list(map_in_threads(see, frames, self.counter.streams))
+
+    def count(self, pixels, sight, correction=None):
+        profile = sight and Profile("", "", sight, correction)
+        return count_profiled(self.counter, [load_picture(pixels)], [None], [profile])[0].result
+
+    def without_labels(self) -> dict:
+        learnt = [own.raw_count(self.sights[0]) or 0 for own in self.seen]
+        with_poster = self.observe([pasted(pixels, self.crowd, (0.7, 0, 0.95, 0.18)) for pixels in self.frames])
+        sight = Footage(with_poster).sights()[0]
+        plain, before, after = (
+            error(counted, self.truth)
+            for counted in (self.plain, *([own.raw_count(s) or 0 for own in with_poster] for s in (None, sight)))
+        )
+        gone = 100 * (before - after) / (before - plain)
+        return {"plain %": plain, "learnt %": error(learnt, self.truth), "poster adds": before - plain, "gone %": gone}
+
+    def with_typed_counts(self) -> dict:
+        ways = np.array([[own.raw_count(sight) or 0 for own in self.seen] for sight in self.sights])
+        rng, outcomes = np.random.default_rng(0), []
+        crowd = pasted(self.frames[0], self.crowd, (0.15, 0.3, 0.85, 1))
+        plain_crowd = self.count(crowd, None).count
+        for _ in range(SPLITS):
+            typed, rest = np.split(rng.permutation(len(self.truth)), [min(TYPED, 2 * len(self.truth) // 3)])
+            way, correction = learn_correction(ways[:, typed], self.truth[typed], date.today())
+            (counted, low, high), truth = correction(ways[way, rest]), self.truth[rest]
+            inside = 100 * np.mean((low <= truth) & (truth <= high))
+            kept = 100 * self.count(crowd, self.sights[way], correction).count / plain_crowd
+            outcomes.append(
+                [error(counted, truth), np.abs(counted - truth).mean(), 100 * correction.error, inside, kept]
+            )
+        scores = dict(zip(("typed %", "mae", "stated %", "inside %"), np.mean(outcomes, axis=0), strict=False))
+        return scores | {"crowd kept %": np.min(outcomes, axis=0)[-1], "crowd, times": plain_crowd / self.truth.max()}
+
+    def with_people_who_stay(self) -> dict:
+        scores = {}
+        for name, share, box in (("an hour", 1 / 24, (0.3, 0.4, 0.7, 0.8)), ("nine in ten", 0.9, (0, 0, 1, 1))):
+            # The very same pixels in each frame, which no living crowd would give.
+            crowded = [pasted(pixels, self.crowd, box) for pixels in self.frames[: round(share * len(self.frames))]]
+            seen = self.observe(crowded if share < 1 / 2 else crowded[:1])
+            seen = [seen[n % len(seen)] for n in range(len(crowded))]
+            try:
+                sight = Footage(seen + self.seen[len(seen) :]).sights()[0]
+            except NotLearntError:
+                sight = None
+            scores[f"{name} kept %"] = 100 * self.count(crowded[0], sight).count / seen[0].raw_count(None)
+        return scores
+
+    def when_moved(self) -> dict:
+        learnt, others = self.seen[::2], self.seen[1::2]
+        sight = Footage(learnt if len(learnt) >= TYPED else self.seen).sights()[0]
+        shifted = [np.roll(p, p.shape[1] // 20, axis=n % 2) for n, p in enumerate(self.frames[1::4])]
+        return {
+            "unmoved flagged %": 100 * np.mean([own.raw_count(sight) is None for own in others]),
+            "shifted flagged %": 100 * np.mean([MOVED in self.count(pixels, sight).flags for pixels in shifted]),
+        }
+
+    def speed(self) -> dict:
+        sight = next(sight for sight in self.sights if sight.scale == 1 and sight.fixtures.people.any())
+        seconds = np.zeros((12, 2))
+        for row, pixels in zip(seconds, self.frames, strict=False):
+            for column, own in enumerate((None, sight)):
+                started = time.perf_counter()
+                self.count(pixels, own)
+                row[column] = time.perf_counter() - started
+        plain, added = np.median(seconds[:, 0]), np.median(np.diff(seconds))
+        return {"learning s": self.learning_s, "frame ms": 1000 * plain, "profile adds ms": 1000 * added}
+
+
+def on_spoilt_crowds(counter, examples) -> dict:
+    tally = Counter()
+    for example in select_split(examples, "val")[1::2]:
+        spoilt = (spoil(Image.fromarray(example.pixels())) for spoil in SPOILERS.values())
+        for name, result in zip(SPOILERS, counter.map(spoilt), strict=True):
+            if result.count < example.count / 2:
+                tally.update(["failed", *(["flagged"] if result.flags else [f"missed, {name}"])])
+    test = select_split(examples, "test")
+    flagged = [bool(result.flags) for result in counter.map(bytes(example.image) for example in test)]
+    return {**tally, "test images flagged %": 100 * np.mean(flagged)}
+
+
+def show(name: str, scores: dict) -> None:
+    print(name, json.dumps({key: round(float(value), 1) for key, value in scores.items()}), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shanghaitech")
+    parser.add_argument("--cameras", type=Path)
+    parser.add_argument("--flags", action="store_true", help="also measure the flags for frames that are hard to judge")
+    parser.add_argument("--model", default=cpnet.DEFAULT_MODEL)
+    options = parser.parse_args()
+    counter, examples = cpnet.load(options.model), load_labelled([options.shanghaitech]).examples
+    crowds = sorted(select_split(examples, "train"), key=lambda example: (abs(example.count - 500), example.name))
+    for table in sorted(options.cameras.glob("*/*.csv")) if options.cameras else ():
+        camera = Camera(counter.in_streams, table.parent, Image.fromarray(crowds[0].pixels()))
+        parts = (camera.without_labels, camera.with_typed_counts, camera.with_people_who_stay, camera.when_moved)
+        show(table.parent.name, {key: value for part in (*parts, camera.speed) for key, value in part().items()})
+    if options.flags:
+        show("flags", on_spoilt_crowds(counter, examples))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Counts frames with their cameras' profiles. A frame's count depends on that frame, the model and the profile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cpnet.counter import Counter, Result
+from cpnet.maps.doubts import GRANULAR, WASHED_OUT
+from cpnet.maps.regions import Region
+from cpnet.media.pictures import Floats, Picture
+from cpnet.profiles.glimpse import COLUMNS, ROWS, Glimpse, Light, block_of_cells, people_by_block
+from cpnet.profiles.landmarks import Match, edges_of
+from cpnet.profiles.profile import MOVED, Profile, Sight
+
+# A crowd hides the view if there are people in this share of a grid of 8 by 6 places.
+FILLED_SHARE, PLACE_BLOCKS = 0.3, 8
+UNUSUAL_PEOPLE, UNUSUAL_CHANGE = 1.5, 0.05
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A frame's result under its profile."""
+
+    result: Result
+    raw_count: float
+    """Before the correction."""
+    low: float | None = None
+    high: float | None = None
+
+
+def count_profiled(
+    counter: Counter, pictures: Sequence[Picture], regions: Sequence[Region | None], profiles: Sequence[Profile | None]
+) -> list[Estimate]:
+    """Count each picture within its region, with its profile if it has one."""
+    frames = [_Frame(counter, *own) for own in zip(pictures, regions, profiles, strict=True)]
+    results = counter.count_pictures(pictures, regions, [frame.scale for frame in frames])
+    return [frame.estimate(result) for frame, result in zip(frames, results, strict=True)]
+
+
+def is_hidden(usual: Light, light: Light, flags: Sequence[str], people: Floats) -> bool:
+    """Tell whether night, fog or a crowd explains why a frame, with these people by block, shows no landmarks."""
+    places = people.reshape(ROWS // PLACE_BLOCKS, PLACE_BLOCKS, COLUMNS // PLACE_BLOCKS, -1).sum(axis=(1, 3))
+    is_filled = bool(np.mean(places > 0.5) > FILLED_SHARE)
+    return is_filled or not light.is_like(usual) or "dark" in flags or WASHED_OUT in flags
+
+
+class _Frame:
+    def __init__(self, counter: Counter, picture: Picture, region: Region | None, profile: Profile | None) -> None:
+        self._counter, self._picture, self._region, self._profile = counter, picture, region, profile
+        self.scale = 1.0
+        if profile and profile.sight:
+            self._glimpse = Glimpse.of(picture.pixels)
+            self._match = profile.sight.landmarks.match(edges_of(self._glimpse))
+            self.scale = profile.sight.scale if self._match is Match.SAME else 1.0
+
+    def estimate(self, result: Result) -> Estimate:
+        if self._profile and self._profile.sight:
+            result = self._seen(self._profile.sight, result)
+        if not self._profile or not self._profile.correction or MOVED in result.flags:
+            return Estimate(result, result.count)
+        count, low, high = (float(own[0]) for own in self._profile.correction(np.array([result.count])))
+        density = result.density * np.float32(count / (result.count or 1))
+        return Estimate(replace(result, count=count, density=density), result.count, low, high)
+
+    def _seen(self, sight: Sight, result: Result) -> Result:
+        if self._match is not Match.SAME:
+            people = people_by_block(result.density)
+            has_moved = self._match is Match.SHIFTED or not is_hidden(
+                sight.light, self._glimpse.light, result.flags, people
+            )
+            return replace(result, flags=(*result.flags, MOVED)) if has_moved else result
+        result = self._without_fixtures(sight, result)
+        if self.scale != 1 and self._is_unusual(sight, result):
+            # A scale that suits a few near people may not resolve a crowd.
+            (plain,) = self._counter.count_pictures([self._picture], [self._region])
+            result = max(result, self._without_fixtures(sight, plain), key=lambda own: own.count)
+        return replace(result, flags=tuple(f for f in result.flags if not (f == GRANULAR and sight.is_granular)))
+
+    def _is_unusual(self, sight: Sight, result: Result) -> bool:
+        return (
+            result.count > UNUSUAL_PEOPLE * sight.most_people
+            or sight.fixtures.changed_share(self._glimpse) > sight.most_changed + UNUSUAL_CHANGE
+        )
+
+    def _without_fixtures(self, sight: Sight, result: Result) -> Result:
+        if not sight.fixtures.people.any():
+            return result
+        counted = people_by_block(result.density)
+        kept = 1 - sight.fixtures.surplus(self._glimpse, counted) / np.maximum(counted, np.float32(1e-12))
+        density = np.asarray(result.density * kept.take(block_of_cells(*result.density.shape)), np.float32)
+        return replace(result, count=float(density.sum(dtype=np.float64)), density=density)

@@ -1,0 +1,128 @@
+"""Learns a camera's sight from a few dozen of its frames, and chooses among sights by frames that were checked."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+
+from cpnet.counter import Counter
+from cpnet.errors import CpnetError
+from cpnet.maps.doubts import GRANULAR
+from cpnet.maps.drawing import overlay
+from cpnet.maps.regions import Region
+from cpnet.media.pictures import DEFAULT_MAX_SIDE, Floats, Picture, Pixels
+from cpnet.profiles.counting import is_hidden
+from cpnet.profiles.fixtures import EmptyView
+from cpnet.profiles.glimpse import COLUMNS, ROWS, Glimpse, Light, people_by_block
+from cpnet.profiles.landmarks import Match, edges_of, learn_landmarks
+from cpnet.profiles.profile import Sight
+
+MIN_FRAMES = 12
+SCALES = (1.0, 0.5, 0.7, 1.4, 2.0)
+MIN_SCALED_PX = 200
+FIXED_SHARE = 0.6
+# Any view gets a little stray density. Where people are missed it makes up for some, so only more than that goes.
+STRAY_SHARE = 0.1
+ALWAYS = 0.95
+PICTURE_PX = 640
+
+
+class NotLearntError(CpnetError):
+    """The frames are too few, or not of one fixed view."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """All that learning needs of one frame."""
+
+    glimpse: Glimpse
+    flags: tuple[str, ...]
+    people: dict[float, Floats]
+    """By scale, the people in each block."""
+    thumbnail: Pixels
+
+    @classmethod
+    def of(cls, counter: Counter, picture: Picture, region: Region | None, scales: Iterable[float]) -> "Observation":
+        """Count a frame as the model does by itself, and at each of these scales."""
+        results = {scale: counter.count_pictures([picture], [region], [scale])[0] for scale in {1.0, *scales}}
+        people = {scale: people_by_block(result.density) for scale, result in results.items()}
+        (thumbnail := Image.fromarray(picture.pixels)).thumbnail((PICTURE_PX, PICTURE_PX))
+        return cls(Glimpse.of(picture.pixels), results[1].flags, people, np.asarray(thumbnail))
+
+    def raw_count(self, sight: Sight | None) -> float | None:
+        """Return what the frame counts with that sight, or with none; None if it shows the camera moved."""
+        match = sight.landmarks.match(edges_of(self.glimpse)) if sight else None
+        if sight and match is Match.SAME:
+            people = self.people[sight.scale]
+            return float((people - sight.fixtures.surplus(self.glimpse, people)).sum())
+        is_plain = not sight or (match is Match.UNKNOWN and self.is_hidden(sight.light))
+        return float(self.people[1].sum()) if is_plain else None
+
+    def is_hidden(self, usual: Light) -> bool:
+        """Tell whether night, fog or a crowd would explain a lack of landmarks."""
+        return is_hidden(usual, self.glimpse.light, self.flags, self.people[1])
+
+
+def useful_scales(counter: Counter, picture: Picture) -> list[float]:
+    """List the scales at which a frame is neither tiny nor too slow to count."""
+    height, width = np.multiply(picture.pixels.shape[:2], counter.enlargement(picture))
+    return [s for s in SCALES if s == 1 or MIN_SCALED_PX**2 <= s**2 * height * width <= 1.01 * DEFAULT_MAX_SIDE**2]
+
+
+class Footage:
+    """Frames of one camera. It raises NotLearntError unless most of them show one fixed view."""
+
+    def __init__(self, observations: Sequence[Observation]) -> None:
+        usable = [own for own in observations if not {"dark", "blank"} & set(own.flags)]
+        if len(usable) < MIN_FRAMES:
+            raise NotLearntError(f"it has {len(usable)} usable frames, and needs {MIN_FRAMES}")
+        landmarks, matches = learn_landmarks([edges_of(own.glimpse) for own in usable])
+        shown = [own for own, match in zip(usable, matches, strict=True) if match is Match.SAME]
+        if not landmarks or len(shown) < MIN_FRAMES:
+            raise NotLearntError("its pictures are not of one fixed view")
+        self._landmarks, self._shown = landmarks, shown
+        self._light = sorted((own.glimpse.light for own in shown), key=lambda light: light.level)[len(shown) // 2]
+        hidden = [
+            own for own, m in zip(usable, matches, strict=True) if m is Match.UNKNOWN and own.is_hidden(self._light)
+        ]
+        self.moved = len(usable) - len(shown) - len(hidden)
+        """How many frames show another view."""
+        if len(shown) < FIXED_SHARE * (len(shown) + self.moved):
+            raise NotLearntError("its pictures are not of one fixed view; if it was moved, give a later --since")
+        # A frame without the landmarks may be the one in which a crowd has left.
+        self._evidence = shown + [own for own, match in zip(usable, matches, strict=True) if match is Match.UNKNOWN]
+        self._empty = EmptyView([own.glimpse for own in self._evidence], np.arange(len(self._evidence)) < len(shown))
+
+    def sights(self) -> list[Sight]:
+        """List the ways to count the camera. The first is the one to take without labels."""
+        found = []
+        for scale in (scale for scale in SCALES if all(scale in own.people for own in self._evidence)):
+            fixtures = self._empty.fixtures(np.array([own.people[scale] for own in self._evidence]))
+            counted = np.array([own.people[scale].sum() for own in self._shown])
+            surplus = np.array([fixtures.surplus(own.glimpse, own.people[scale]).sum() for own in self._shown])
+            changed = max(fixtures.changed_share(own.glimpse) for own in self._shown)
+            is_granular = bool(np.mean([GRANULAR in own.flags for own in self._evidence]) > ALWAYS)
+            most = float((counted - surplus).max())
+            found.append(sight := Sight(self._landmarks, fixtures, self._light, scale, most, changed, is_granular))
+            if surplus.sum() <= STRAY_SHARE * counted.sum():
+                kept = replace(fixtures, people=np.zeros_like(fixtures.people))
+                found.insert(-1, replace(sight, fixtures=kept, most_people=float(counted.max())))
+        return found
+
+    def fits(self, sight: Sight) -> bool:
+        """Tell whether a sight that was learnt earlier is of the same view."""
+        matches = [sight.landmarks.match(edges_of(own.glimpse)) for own in self._shown]
+        return matches.count(Match.SAME) > FIXED_SHARE * len(matches)
+
+    def surplus(self, sight: Sight) -> Floats:
+        """Return the people that a sight takes from each block of the usual frame."""
+        taken = [sight.fixtures.surplus(own.glimpse, own.people[sight.scale]) for own in self._shown]
+        return np.asarray(np.mean(taken, axis=0))
+
+    def picture(self, sight: Sight) -> Image.Image:
+        """Draw the empty view, glowing where the sight's fixtures are."""
+        same_size = [own.thumbnail for own in self._shown if own.thumbnail.shape == self._shown[0].thumbnail.shape]
+        surplus = self.surplus(sight).reshape(ROWS, COLUMNS)
+        caption = f"{surplus.sum():.1f} not counted"
+        return overlay(np.median(same_size, axis=0).astype(np.uint8), surplus, caption, PICTURE_PX)

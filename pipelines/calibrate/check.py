@@ -1,0 +1,115 @@
+"""`cpnet check`: an offline page on which a person counts a few frames, without seeing the model's counts."""
+
+import base64
+import os
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import date, tzinfo
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from cpnet.cameras.config import Cameras
+from cpnet.cameras.origin import digest
+from cpnet.errors import UsageError
+from cpnet.files import Location
+from cpnet.maps.drawing import dimmed_outside
+from cpnet.media.pictures import DEFAULT_MAX_SIDE, encoded
+from cpnet.media.times import Window
+from pipelines import storage
+from pipelines.calibrate.lessons import stored_checks
+from pipelines.calibrate.places import Fetcher, Place
+from pipelines.calibrate.stored import recent_rows
+from pipelines.count.job import Execution
+from pipelines.results.cameras import kept_cameras
+from pipelines.results.profiles import read_checks
+from pipelines.results.query import conditions
+from pipelines.results.table import CountsTable, Row
+
+MAX_CAMERAS, MAX_FRAMES = 8, 500
+NEAREST_SHARE = 0.5
+
+
+class Page(NamedTuple):
+    """A page that was written."""
+
+    url: str
+    frames: dict[str | None, int]
+    """By camera."""
+    left_out: list[str | None]
+    """Cameras for which it had no room, or whose footage is gone."""
+
+
+def write_check_page(folder: Location, html: Location, only: Sequence[str] = (), frames: int = 25) -> Page:
+    """Write the page for these cameras, or for those that have gone longest unchecked."""
+    table = CountsTable.open_existing(folder)
+    conditions(table, Window(), only)
+    counted = {
+        name for batch in table.scan(["camera"], "status = 'ok'") for name in batch["camera"].unique().to_pylist()
+    }
+
+    def last_checked(camera: str | None) -> tuple[date, str]:
+        return max((check.day for check in read_checks(folder, camera)), default=date.min), camera or ""
+
+    wanted: list[str | None] = [*dict.fromkeys(only)] or sorted(counted, key=last_checked)
+    chosen = wanted if only else wanted[: min(MAX_CAMERAS, MAX_FRAMES // frames)]
+    if len(chosen) * frames > MAX_FRAMES:
+        raise UsageError(f"a page holds at most {MAX_FRAMES} frames; name fewer cameras, or lower -n")
+    cameras = kept_cameras(table)
+    shown = {camera: list(_frames(folder, table, cameras, camera, frames)) for camera in chosen}
+    if not (everything := [frame for own in shown.values() for frame in own]):
+        raise UsageError(f"{folder} has no unchecked frame whose footage is still where it was counted")
+    assets = files(__package__)
+    template = jinja2.Environment(autoescape=True).from_string(assets.joinpath("check.html").read_text("utf-8"))
+    page = template.render(
+        page={"key": digest([frame["image"] for frame in everything]), "frames": everything},
+        script=assets.joinpath("check.js").read_text("utf-8"),
+    )
+    storage.write(url := storage.canonical(html), page.encode())
+    return Page(url, {c: len(own) for c, own in shown.items() if own}, [c for c in wanted if not shown.get(c)])
+
+
+def _frames(
+    folder: Location, table: CountsTable, cameras: Cameras, camera: str | None, number: int
+) -> Iterator[dict[str, Any]]:
+    done = {check[:3] for check in stored_checks(folder, table, camera)}
+    rows = [row for row in recent_rows(table, camera) if Place.of(row)[:3] not in done]
+    # Recorders delete old footage. On a disk it costs nothing to ask; elsewhere the spares make up for it.
+    rows = [row for row in rows if not storage.is_local(row["file"]) or os.path.exists(row["file"])]
+    fetch = Fetcher(cameras, DEFAULT_MAX_SIDE, Execution().decode_timeout_s)
+    region, zone = cameras.settings_of(camera).view.counted, cameras.display_timezone
+    found = []
+    for row in _varied(rows, number, zone):
+        if fetched := fetch(place := Place.of(row)):
+            jpeg = encoded(Image.fromarray(dimmed_outside(fetched[0].pixels, region)), quality=88)
+            when = f"{place.timestamp.astimezone(zone):%a %-d %b %Y, %H:%M}" if place.timestamp else ""
+            caption = ", ".join(filter(None, [camera, when]))
+            found.append({"image": place.name, "caption": caption, "jpeg": base64.b64encode(jpeg).decode()})
+        if len(found) == number:
+            break
+    # Their order would give the model's counts away.
+    yield from random.Random(0).sample(found, len(found))
+
+
+def _varied(rows: list[Row], number: int, zone: tzinfo) -> Iterator[Row]:
+    """Rows over the range of counts, and within that over the hours of the day. Spares follow the first `number`."""
+    rows = sorted({row["frame_hash"]: row for row in rows}.values(), key=lambda row: row["count"])
+    if not rows:
+        return
+    counts = np.array([row["count"] for row in rows])
+    # Half are as common as the footage has them, and half reach evenly up to the fullest.
+    steps = np.linspace(0, 1, number)
+    aims = np.where(np.arange(number)[::-1] % 2, np.quantile(counts, steps), counts[0] + steps * np.ptp(counts))
+    hours = [row["timestamp"].astimezone(zone).hour if row["timestamp"] else 0 for row in rows]
+    left, used = np.ones(len(rows), bool), Counter[int]()
+    for aim in np.tile(aims[::-1], 8)[: len(rows)]:
+        distances = np.where(left, np.abs(counts - aim), np.inf)
+        near = np.flatnonzero(distances <= distances.min() + NEAREST_SHARE * np.ptp(counts) / number)
+        place = min(near, key=lambda place: (used[hours[place]], distances[place]))
+        left[place] = False
+        used[hours[place]] += 1
+        yield rows[place]

@@ -1,0 +1,143 @@
+"""One camera's calibration, from its frames to its profile. It runs on a thread or on a Ray worker."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+
+from cpnet.cameras.config import Cameras
+from cpnet.counter import Counter
+from cpnet.media.pictures import encoded
+from cpnet.media.quality import frame_hash
+from cpnet.profiles.correction import MIN_CHECKS, Correction, learn_correction
+from cpnet.profiles.learning import Footage, NotLearntError, Observation, useful_scales
+from cpnet.profiles.profile import Profile, Sight
+from cpnet.threads import map_in_threads
+from pipelines.calibrate.places import Fetcher, Place, spanned
+from pipelines.results.profiles import Check
+
+# In less, people who stay put look like fixtures.
+ENOUGH_TIME = timedelta(hours=3)
+Counted = list[tuple[Check, float]]
+"""Checked frames, each with its count before any correction."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What to learn a camera from."""
+
+    camera: str | None
+    settings: str
+    places: list[Place]
+    checks: list[Check]
+    earlier: Profile | None = None
+    is_automatic: bool = False
+    """Then nothing is learnt from footage that is untimed or brief."""
+
+
+@dataclass
+class Learnt:
+    """What came of a lesson."""
+
+    lesson: Lesson
+    profile: Profile | None = None
+    refusal: str | None = None
+    """Why no sight was learnt."""
+    frames: int = 0
+    moved: int = 0
+    is_brief: bool = False
+    fixture_people: float = 0.0
+    picture: bytes | None = None
+    checks: list[Check] = field(default_factory=list)
+    """Those that could be read, with their hashes."""
+    counted: dict[str, Counted] = field(default_factory=dict)
+    """By the name of each sight that stored rows may have."""
+
+
+class _Seen(NamedTuple):
+    observation: Observation
+    time: datetime | None
+    frame_hash: str
+
+
+def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) -> Learnt:
+    """Learn a camera's sight, and its correction if it has been checked."""
+    learnt = Learnt(lesson)
+    seen, checked = _observe(cameras, timeout_s, counter, lesson)
+    learnt.checks = [check for check, _ in checked]
+    span = spanned(own.time for own in seen)
+    learnt.frames, learnt.is_brief = len(seen), span is not None and span < ENOUGH_TIME
+    earlier = lesson.earlier.sight if lesson.earlier else None
+    if lesson.is_automatic and (span is None or learnt.is_brief):
+        return learnt
+    try:
+        footage = Footage([own.observation for own in seen])
+        sight, correction = _chosen(footage.sights(), checked)
+        if earlier and lesson.earlier and lesson.earlier.correction and not correction and footage.fits(earlier):
+            raise NotLearntError("its checked frames are gone, and a new profile would lose their correction")
+    except NotLearntError as error:
+        learnt.refusal = str(error)
+    else:
+        learnt.profile = Profile(lesson.camera, lesson.settings, sight, correction)
+        learnt.moved, learnt.fixture_people = footage.moved, float(footage.surplus(sight).sum())
+        learnt.picture = encoded(footage.picture(sight)) if learnt.fixture_people else None
+        # Without a profile, a frame of another view has a count too; but it is no evidence about this view.
+        checked = [(check, own) for check, own in checked if own.raw_count(sight) is not None]
+    if learnt.profile or earlier:
+        learnt.counted = {own.name if own else "": list(_counted(own, checked)) for own in (None, earlier)}
+    return learnt
+
+
+def correction_of(counted: Counted) -> Correction | None:
+    """Fit a correction to one way of counting, if enough frames were checked."""
+    return _corrected([[raw for _, raw in counted]], [check for check, _ in counted])[1]
+
+
+def _observe(
+    cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson
+) -> tuple[list[_Seen], list[tuple[Check, Observation]]]:
+    fetch = Fetcher(cameras, counter.max_side, timeout_s)
+    region = cameras.settings_of(lesson.camera).view.counted
+    earlier_scales = [lesson.earlier.sight.scale] if lesson.earlier and lesson.earlier.sight else []
+
+    def see(place: Place) -> _Seen | None:
+        if not (fetched := fetch(place)):
+            return None
+        picture, time = fetched
+        # Only a person's counts can tell which scale is best.
+        scales = useful_scales(counter, picture) + earlier_scales if len(lesson.checks) >= MIN_CHECKS else []
+        return _Seen(Observation.of(counter, picture, region, scales), time, frame_hash(picture.pixels))
+
+    of_checks = [Place(check.source, check.file, check.offset_s) for check in lesson.checks]
+    places = {place.name: place for place in [*of_checks, *lesson.places]}
+    seen = dict(zip(places, map_in_threads(see, places.values(), counter.streams), strict=True))
+    checked = [
+        (check._replace(frame_hash=own.frame_hash), own.observation)
+        for check, place in zip(lesson.checks, of_checks, strict=True)
+        # A recorder may have written over the file.
+        if (own := seen[place.name]) and check.frame_hash in (None, own.frame_hash)
+    ]
+    return [own for place in lesson.places if (own := seen[place.name])], checked
+
+
+def _chosen(sights: list[Sight], checked: list[tuple[Check, Observation]]) -> tuple[Sight, Correction | None]:
+    checked = [(check, own) for check, own in checked if own.raw_count(sights[0]) is not None]
+    sights = sights[:1] + [sight for sight in sights[1:] if all(sight.scale in own.people for _, own in checked)]
+    ways = [[raw for _, raw in _counted(sight, checked)] for sight in sights]
+    way, correction = _corrected(ways, [check for check, _ in checked])
+    return sights[way], correction
+
+
+def _counted(sight: Sight | None, checked: Sequence[tuple[Check, Observation]]) -> Iterator[tuple[Check, float]]:
+    for check, own in checked:
+        if (not sight or sight.scale in own.people) and (raw := own.raw_count(sight)) is not None:
+            yield check, raw
+
+
+def _corrected(ways: list[list[float]], checks: list[Check]) -> tuple[int, Correction | None]:
+    if len(checks) < MIN_CHECKS:
+        return 0, None
+    truth = np.array([check.people for check in checks], float)
+    return learn_correction(np.array(ways), truth, max(check.day for check in checks))

@@ -1,0 +1,78 @@
+"""Single frames of an archive, fetched by where they are."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from cpnet.cameras.config import Cameras
+from cpnet.errors import CpnetError, UnreadableError, UsageError
+from cpnet.media.pictures import Picture
+from cpnet.media.video import SECOND
+from pipelines import storage
+from pipelines.count.listing import former_origin
+from pipelines.footage.decoder import decoder
+from pipelines.footage.reader import TransientError
+from pipelines.results.table import Row
+from pipelines.storage import File
+
+PLACE_COLUMNS = ("source", "file", "offset_s", "timestamp")
+
+
+class Place(NamedTuple):
+    """Where a frame is, as a row would name it."""
+
+    source: str
+    file: str
+    offset_s: float | None = None
+    timestamp: datetime | None = None
+
+    @classmethod
+    def of(cls, row: Row) -> Place:
+        """Take it from a row."""
+        return cls(*(row[column] for column in PLACE_COLUMNS))
+
+    @property
+    def name(self) -> str:
+        """Its source, and for a video the second as a media fragment, `a.mp4#t=12.5`."""
+        return self.source if self.offset_s is None else f"{self.source}#t={self.offset_s:.6f}".rstrip("0").rstrip(".")
+
+
+class Fetcher:
+    """Decodes frames. Several threads may share one."""
+
+    def __init__(self, cameras: Cameras, max_side: int, timeout_s: float) -> None:
+        self._cameras, self._max_side, self._timeout_s = cameras, max_side, timeout_s
+        self._ask_once = lru_cache(maxsize=8)(self._ask)
+
+    def __call__(self, place: Place) -> tuple[Picture, datetime | None] | None:
+        """Decode a frame, and give it with its time; None if it is gone or damaged."""
+        try:
+            file = next(storage.walk(place.file))
+            origin, member = former_origin(self._cameras, place.source, place.file), None
+            if place.source != place.file:
+                members, _ = self._ask_once("members", file)
+                member = next(own for own in members if f"{file.url}/{own.name}" == place.source)
+            if place.offset_s is None:
+                picture = self._ask("still", file, member, self._max_side)
+                return picture, place.timestamp or origin.start(picture.taken, "EXIF", file.modified_s, timedelta()).utc
+            time = round(place.offset_s * SECOND)
+            video = self._ask_once("probe", file, member, origin.known).from_time(time)
+            sample = self._ask("frames", file, member, video, range(time, time + 1), self._max_side)
+        except UnreadableError, UsageError, StopIteration:
+            return None
+        except TransientError as error:
+            if file.problem or "hung the decoder" in str(error) or "storage class" in str(error):
+                return None
+            # What is learnt must not depend on an outage.
+            raise CpnetError(f"{place.file} could not be read; the same command resumes: {error}") from error
+        return (sample.picture, place.timestamp) if sample and sample.picture else None
+
+    def _ask(self, request: str, file: File, *arguments: Any) -> Any:
+        return next(iter(list(decoder().ask(self._timeout_s, request, file, *arguments))), None)
+
+
+def spanned(times: Iterable[datetime | None]) -> timedelta | None:
+    """Return the time that the middle four fifths of these span; None if most are unknown."""
+    known = sorted(filter(None, everything := list(times)))
+    return known[-1 - len(known) // 10] - known[len(known) // 10] if 2 * len(known) > len(everything) else None

@@ -1,0 +1,90 @@
+"""Reads the counts that a person has typed, and finds their frames by the ends of their paths."""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date
+from typing import NamedTuple
+
+from cpnet.errors import UsageError
+from cpnet.files import Location, read_bytes
+from cpnet.labels.tools.annotation import Annotation
+from cpnet.labels.tools.csv_table import read_counts
+from pipelines import storage
+from pipelines.calibrate.places import Place
+from pipelines.footage.kinds import Kind, kind_of
+from pipelines.results.profiles import Check
+
+MAX_BYTES, MAX_COUNTS, MAX_PEOPLE = 8 * 2**20, 10_000, 1_000_000
+MOMENT = re.compile(r"(.*?)(?:#t=(\d+(?:\.\d+)?))?", re.DOTALL)
+
+
+class Known(NamedTuple):
+    """A picture or a video that a count could be of."""
+
+    source: str
+    file: str
+    camera: str | None
+
+
+class Typed:
+    """A CSV file of `image,count`."""
+
+    def __init__(self, file: Location) -> None:
+        url = storage.canonical(file)
+        if not storage.filesystem(url).isfile(url):
+            raise UsageError(f"the counts file {file} does not exist")
+        if storage.filesystem(url).size(url) > MAX_BYTES:
+            raise UsageError(f"{file} is over the limit of {MAX_BYTES // 2**20} MiB for a counts file")
+        self._folder = _plain(posixpath.dirname(url))
+        self._rows = list(read_counts(read_bytes(url), str(file)))
+        if not self._rows:
+            raise UsageError(f"{file} holds no counts; it needs a header `image,count`, and a row for each frame")
+        if len(self._rows) > MAX_COUNTS:
+            raise UsageError(f"{file} is over the limit of {MAX_COUNTS:,} counts")
+
+    def checks(self, known: Iterable[Known], today: date) -> dict[str | None, list[Check]]:
+        """Find each row's frame among the `known`, and give the checks by camera."""
+        by_name: dict[str, dict[str, Known]] = {posixpath.basename(_parts(row)[0]): {} for row in self._rows}
+        for own in known:
+            if (same_name := by_name.get(_plain(own.source.rpartition("/")[2]))) is not None:
+                same_name.setdefault(own.source, own)
+        found: dict[str | None, dict[str, Check]] = defaultdict(dict)
+        for row in self._rows:
+            path, offset_s = _parts(row)
+            match = self._only_one(row, path, list(_ending_in(path, by_name[posixpath.basename(path)].values())))
+            if (kind_of(match.source) is Kind.VIDEO) != (offset_s is not None):
+                raise UsageError(f"{row.where}: name a picture, or a video's second as in clip.mp4#t=12")
+            if (people := row.count or 0) > MAX_PEOPLE:
+                raise UsageError(f"{row.where}: {people} is over the limit of {MAX_PEOPLE:,} people")
+            check = Check(match.source, match.file, offset_s, people, today)
+            if found[match.camera].setdefault(Place(*check[:3]).name, check) != check:
+                raise UsageError(f"{row.where}: {row.image} has another count in an earlier line; keep one")
+        return {camera: list(checks.values()) for camera, checks in found.items()}
+
+    def _only_one(self, row: Annotation, path: str, matches: list[Known]) -> Known:
+        matches = [own for own in matches if not row.camera or own.camera == row.camera]
+        matches = [own for own in matches if _plain(own.source) == f"{self._folder}/{path}"] or matches
+        if not matches:
+            raise UsageError(f"{row.where}: no picture or video of the sources or the results ends in {path}")
+        if len(matches) > 1:
+            both = " or ".join(own.source for own in matches[:2])
+            raise UsageError(f"{row.where}: {path} could be {both}; give more of its path")
+        return matches[0]
+
+
+def _parts(row: Annotation) -> tuple[str, float | None]:
+    found = MOMENT.fullmatch(row.image)
+    assert found
+    return found[1].removeprefix("./"), float(found[2]) if found[2] else None
+
+
+def _ending_in(path: str, known: Iterable[Known]) -> Iterator[Known]:
+    return (own for own in known if f"/{_plain(own.source)}".endswith(f"/{path}"))
+
+
+def _plain(text: str) -> str:
+    """As the CSV reader spells names."""
+    return unicodedata.normalize("NFKC", text)

@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cpnet
+from cpnet.errors import UsageError
+from cpnet.media.pictures import load_picture
+from cpnet.profiles.counting import count_profiled
+from cpnet.profiles.learning import Footage, NotLearntError, Observation
+from cpnet.profiles.profile import Profile, parse_profile
+from tests.support.cameras import POSTER, SIZE, frame, people_in
+
+
+@pytest.fixture(scope="module")
+def counter(toy_model):
+    return cpnet.load(toy_model)
+
+
+def learn(counter, frames, scales=()):
+    return Footage([Observation.of(counter, load_picture(pixels), None, scales) for pixels in frames]).sights()
+
+
+def count(counter, sight, pixels):
+    profile = parse_profile(Profile("gate", "", sight).encode(), "gate")
+    return count_profiled(counter, [load_picture(pixels)], [None], [profile])[0].result
+
+
+@pytest.fixture(scope="module")
+def sight(counter):
+    return learn(counter, [frame(n, people_in(n), poster=True) for n in range(40)])[0]
+
+
+def test_a_poster_is_not_counted_but_people_in_its_place_are(counter, sight):
+    plain, with_poster = frame(99, 10), frame(99, 10, poster=True)
+    added = counter(with_poster).count - counter(plain).count
+    assert added > len(POSTER) / 2
+    result = count(counter, sight, with_poster)
+    assert result.density[:20, 40:].sum() < 0.1 * added
+    assert result.count == pytest.approx(result.density.sum())
+    plain[:80, 160:] = frame(7, 60)[100:180, :96]
+    people = counter(plain).density[:20, 40:].sum()
+    assert count(counter, sight, plain).density[:20, 40:].sum() > 0.8 * people > 5
+
+
+def test_learning_and_counting_agree_on_a_frame(counter):
+    sights = learn(counter, [frame(n, people_in(n), poster=True) for n in range(20)], [1.4])
+    observation = Observation.of(counter, load_picture(pixels := frame(3, people_in(3), poster=True)), None, [1.4])
+    assert {sight.scale for sight in sights} == {1, 1.4}
+    for sight in sights:
+        assert count(counter, sight, pixels).count == pytest.approx(observation.raw_count(sight), rel=1e-4)
+
+
+@pytest.mark.parametrize("present", [range(2), range(12), range(43)], ids=["an hour", "six hours", "nine in ten"])
+def test_people_who_stand_still_keep_their_count(counter, present):
+    frames = [frame(n, 3, standing=60 * (n in present)) for n in range(48)]
+    assert count(counter, learn(counter, frames)[0], frames[0]).count > 0.95 * counter(frames[0]).count - 1
+
+
+def test_a_scale_that_suits_a_few_people_does_not_lose_a_crowd(counter, sight):
+    crowd = frame(99, 150, poster=True)
+    assert count(counter, replace(sight, scale=0.5), crowd).count >= count(counter, sight, crowd).count
+
+
+def zoomed(pixels):
+    return np.asarray(Image.fromarray(pixels).resize(SIZE, box=(16, 12, 240, 180)))
+
+
+@pytest.mark.parametrize(
+    ("change", "is_moved"),
+    [
+        (lambda pixels: pixels, False),
+        (lambda pixels: np.roll(pixels, 1, axis=1), False),
+        (lambda pixels: pixels // 4, False),
+        (lambda pixels: 255 - pixels[..., [0, 0, 0]], False),
+        (lambda pixels: np.maximum(pixels, 230 * (np.random.default_rng(0).random((192, 256, 1)) < 0.03)), False),
+        (lambda pixels: frame(1, 400), False),
+        (lambda pixels: np.roll(pixels, SIZE[0] // 20, axis=1), True),
+        (lambda pixels: np.roll(pixels, -SIZE[0] // 20, axis=0), True),
+        (zoomed, True),
+        (lambda pixels: frame(1, 5, view=5), True),
+        (lambda pixels: np.full_like(pixels, (150, 140, 120)), True),
+    ],
+    ids=["same", "shaken", "night", "infrared", "rain", "crowd", "panned", "tilted", "zoomed", "turned", "covered"],
+)
+def test_a_move_is_flagged_and_counted_without_the_profile(counter, sight, change, is_moved):
+    result = count(counter, sight, pixels := change(frame(99, 10, poster=True)).astype(np.uint8))
+    assert ("moved" in result.flags) == is_moved
+    assert not is_moved or result.count == counter(pixels).count
+
+
+@pytest.mark.parametrize(
+    ("views", "cause"), [([0] * 8, "8 usable frames"), (range(30), "one fixed view"), ([0, 1] * 15, "one fixed view")]
+)
+def test_nothing_is_learnt_from_few_frames_or_several_views(counter, views, cause):
+    with pytest.raises(NotLearntError, match=cause):
+        learn(counter, [frame(n, 5, view=view) for n, view in enumerate(views)])
+
+
+def test_a_damaged_profile_is_named(sight):
+    with pytest.raises(UsageError, match=r"gate\.profile is damaged"):
+        parse_profile(Profile("gate", "", sight).encode()[:-9], "gate.profile")

@@ -1,0 +1,124 @@
+import csv
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.support.cameras import CAMERAS_FILE, frame, people_in, write_day
+from tests.support.footage import write_video
+from tests.support.results import browser_page
+
+NAME = '<img src=x onerror=alert(1)>, "gate"'
+
+
+@pytest.fixture
+def check(count, run, tmp_path):
+    def check(*options, status=0):
+        outcome = run("check", count.out, "--html", tmp_path / "check.html", *options)
+        assert outcome.status == status, outcome.err
+        if status:
+            return outcome.err
+        return json.loads(re.search('id="page">(.*?)</script>', (tmp_path / "check.html").read_text())[1])["frames"]
+
+    return check
+
+
+def saved(page, path, press=None):
+    with page.expect_download() as download:
+        page.keyboard.press(press) if press else page.click("#save")
+    download.value.save_as(path)
+    return [(row["image"], int(row["count"])) for row in csv.DictReader(path.read_text().splitlines())]
+
+
+def test_frames_span_the_counts_and_the_day_and_give_no_count_away(check, count, tmp_path):
+    write_day(tmp_path / "archive/gate", range(96))
+    (tmp_path / "cameras.yaml").write_text(CAMERAS_FILE)
+    count(tmp_path / "archive", "--cameras", tmp_path / "cameras.yaml")
+    rows, frames = {row["source"]: row for row in count.rows()}, check()
+    counts = [rows[frame["image"]]["count"] for frame in frames]
+    assert len(set(counts)) == 25
+    assert max(counts) > 0.95 * max(row["count"] for row in rows.values()) and min(counts) < 6
+    assert len({rows[frame["image"]]["timestamp"][11:13] for frame in frames}) >= 16
+    assert counts not in (sorted(counts), sorted(counts, reverse=True))
+    assert {key for frame in frames for key in frame} == {"image", "caption", "jpeg"}
+    assert "no camera called 'hall'" in check("--camera", "hall", status=2)
+    shutil.rmtree(tmp_path / "archive")
+    assert "still where it was counted" in check(status=2)
+
+
+def test_typing_by_keyboard_alone_corrects_a_video_camera(check, count, run, toy_model, tmp_path):
+    write_video(
+        tmp_path / f"archive/{NAME}/a.mp4", times=list(range(0, 300, 10)), draw=lambda n: frame(n, people_in(n))
+    )
+    count(tmp_path / "archive")
+    frames = check("-n", 12)
+    truth = [people_in(int(frame["image"].rpartition("#t=")[2]) // 10) for frame in frames]
+    with browser_page() as (page, complaints):
+        page.goto((tmp_path / "check.html").as_uri())
+        assert page.text_content("#caption") == NAME
+        for people in truth:
+            page.keyboard.type(f"{people}\n")
+        rows = saved(page, tmp_path / "counts.csv", "Enter")
+    assert (rows, complaints) == ([(frame["image"], n) for frame, n in zip(frames, truth, strict=True)], [])
+    outcome = run("calibrate", "--out", count.out, "--model", toy_model, "--counts", tmp_path / "counts.csv")
+    assert "checked on 12 frames" in outcome.out
+    assert all(row["low"] is not None for row in count.rows())
+    assert not {frame["image"] for frame in check()} & {image for image, _ in rows}
+
+
+def test_heads_are_marked_by_mouse_touch_and_keys(check, count, tmp_path):
+    write_day(tmp_path / "archive/gate", range(5))
+    count(tmp_path / "archive")
+    frames = check()
+    with browser_page(390, has_touch=True) as (page, complaints):
+        page.goto((tmp_path / "check.html").as_uri())
+
+        def people():
+            return page.input_value("#people")
+
+        def go_on():
+            page.click("#next")
+            page.wait_for_function("() => picture.complete && zoom === 1")
+
+        page.wait_for_function("() => picture.complete")
+        for x in (100, 150, 200, 150):
+            page.mouse.click(x, 400)
+        assert people() == "2"
+        page.click("#undo")
+        page.mouse.move(100, 400)
+        page.mouse.wheel(0, -100)
+        page.wait_for_function("() => zoom > 1")
+        assert people() == "3"
+        page.mouse.down()
+        page.mouse.move(90, 400, steps=3)
+        page.mouse.up()
+        assert people() == "3"
+        page.mouse.click(90, 400)
+        assert people() == "2"
+
+        go_on()
+        page.touchscreen.tap(200, 400)
+        touch = page.context.new_cdp_session(page)
+        for kind, spread in (("touchStart", 30), ("touchMove", 60), ("touchMove", 90), ("touchEnd", 0)):
+            points = [{"x": 200 + side * spread, "y": 400, "id": side + 1} for side in (-1, 1) if spread]
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        assert (people(), page.evaluate("zoom")) == ("1", pytest.approx(3, rel=0.1))
+
+        go_on()
+        page.focus("#view")
+        for key in ("Space", "Shift+ArrowRight", "Space", "+", "Shift+ArrowDown", "Space", "z"):
+            page.keyboard.press(key)
+        assert people() == "2"
+
+        go_on()
+        page.fill("#people", "ten")
+        page.click("#next")
+        assert page.text_content("#title") == "Frame 4 of 5"
+        page.fill("#people", "0")
+        expected = [(frame["image"], n) for frame, n in zip(frames, (2, 1, 2, 0), strict=False)]
+        assert saved(page, tmp_path / "counts.csv") == expected
+        page.reload()
+        assert saved(page, tmp_path / "counts.csv") == expected
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert complaints == []
