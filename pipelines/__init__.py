@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from pipelines.count.job import Execution, Footage, Model, Output
     from pipelines.count.run import count_archive
     from pipelines.report.build import build_report
+    from pipelines.report.periods import read_periods
+    from pipelines.report.status import read_status
     from pipelines.results.query import read_results
 
 __all__ = [
@@ -18,12 +20,16 @@ __all__ = [
     "build_report",
     "calibrate_cameras",
     "count_archive",
+    "read_periods",
     "read_results",
+    "read_status",
 ]
 _MODULES = {
     "calibrate_cameras": "calibrate.run",
     "count_archive": "count.run",
     "build_report": "report.build",
+    "read_periods": "report.periods",
+    "read_status": "report.status",
     "read_results": "results.query",
 }
 

@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import yaml
 
 from cpnet.cameras.nodes import Entries, check_size, hint, mapping, mistake, number, sequence, value
+from cpnet.cameras.notify import Address
 from cpnet.cameras.template import Template
 from cpnet.cameras.view import VIEW_KEYS, View, parse_limit, parse_view
 from cpnet.errors import UsageError, describe
@@ -21,6 +22,8 @@ from cpnet.media.times import parse_duration
 SHORTEST_EVERY = timedelta(milliseconds=10)
 DEFAULT_EVERY = timedelta(seconds=10)
 ALERT_AFTER = timedelta(minutes=1)
+STALE_AFTER = timedelta(hours=26)
+DURATION_KEYS = ("alert_after", "stale_after", "keep_pictures")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,10 @@ class Cameras:
     groups: dict[str, Group] = field(default_factory=dict)
     alert_after: timedelta = ALERT_AFTER
     """How long something must last to need attention."""
+    stale_after: timedelta = STALE_AFTER
+    """How old the newest frame may be."""
+    keep_pictures: timedelta | None = None
+    notify: tuple[Address, ...] = ()
     qualified: frozenset[str] = frozenset()
     """Names such as north/cam1, of unlisted cameras that share their own name with another."""
 
@@ -123,7 +130,7 @@ def parse_cameras(content: bytes, file_name: str, every: timedelta | None = None
         return _cameras(root, every)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        advice = "indent with spaces, and put a path in 'single quotes'"
+        advice = "indent with spaces, and put a path or a URL in 'single quotes'"
         raise UsageError(f"{file_name}, line {line}: {error.problem}; {advice}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{file_name} is not UTF-8 text: {describe(error)}") from None
@@ -132,7 +139,7 @@ def parse_cameras(content: bytes, file_name: str, every: timedelta | None = None
 
 
 def _cameras(root: yaml.Node, every: timedelta | None) -> Cameras:
-    entries = mapping(root, [*CAMERA_KEYS, "display_timezone", "alert_after", "cameras", "groups"])
+    entries = mapping(root, [*CAMERA_KEYS, *DURATION_KEYS, "display_timezone", "notify", "cameras", "groups"])
     default = _camera(Camera(), entries)
     default = replace(default, every=every or default.every)
     named = {}
@@ -141,9 +148,24 @@ def _cameras(root: yaml.Node, every: timedelta | None) -> Cameras:
         model = value(own["model"], str) if "model" in own else None
         named[name] = replace(_camera(default, own), model=model, view=parse_view(own))
     groups = {name: _group(node, named) for name, node in mapping(entries.get("groups")).items()}
-    shown, alert_after = entries.get("display_timezone"), entries.get("alert_after")
+    shown, listed = entries.get("display_timezone"), entries.get("notify")
     zone = value(shown, parse_zone) if shown else default.timezone or ZoneInfo("UTC")
-    return Cameras(default, named, zone, groups, value(alert_after, parse_duration) if alert_after else ALERT_AFTER)
+    durations: dict[str, Any] = {
+        key: value(entries[key], _with_unit if key == "keep_pictures" else parse_duration)
+        for key in DURATION_KEYS
+        if key in entries
+    }
+    addresses = (
+        [] if not listed else [listed] if isinstance(listed, yaml.ScalarNode) else sequence(listed, "a list of URLs")
+    )
+    return Cameras(default, named, zone, groups, notify=tuple(value(own, Address) for own in addresses), **durations)
+
+
+def _with_unit(text: str) -> timedelta:
+    """A bare 30 would be seconds, and delete every picture."""
+    if not text.strip()[-1:].isalpha():
+        raise UsageError(f"give {text} a unit, as in 30d")
+    return parse_duration(text)
 
 
 def _camera(inherited: Camera, entries: Entries) -> Camera:

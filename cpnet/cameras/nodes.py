@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any
 
 import yaml
 
@@ -54,6 +55,17 @@ def mapping(node: yaml.Node | None, known: Collection[str] | None = None) -> Ent
     return merged | entries
 
 
+def as_typed(content: bytes) -> Any:
+    """Read a file that has been checked into dictionaries, lists and text, with its merges written out."""
+
+    def plain(node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return {key: plain(own) for key, own in mapping(node).items()}
+        return list(map(plain, node.value)) if isinstance(node, yaml.SequenceNode) else node.value
+
+    return plain(root) if (root := yaml.compose(content, yaml.BaseLoader)) else {}
+
+
 def sequence(node: yaml.Node, expected: str, lengths: range = range(1, 10_000)) -> list[yaml.Node]:
     """Return a list's nodes, or say what was `expected`."""
     if not isinstance(node, yaml.SequenceNode) or len(node.value) not in lengths:
@@ -66,7 +78,9 @@ def value[T](node: yaml.Node, parse: Callable[[str], T]) -> T:
     if not isinstance(node, yaml.ScalarNode) or not node.value:
         raise mistake(node, "expected one value; put a path in 'single quotes'")
     if set("“”‘’") & {node.value[0], node.value[-1]}:  # noqa: RUF001
-        raise mistake(node, f"{node.value} has typographic quotes; type plain ones")
+        raise mistake(
+            node, f"{node.value if '://' not in node.value else 'the URL'} has typographic quotes; type plain ones"
+        )
     with blaming(node):
         return parse(unicodedata.normalize("NFC", node.value))
 

@@ -1,6 +1,7 @@
 """The geometry of one camera in the cameras file: what is counted, its zones and their limits."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,8 @@ class View:
     zones: tuple[Zone, ...] = ()
     limit: float | None = None
     area_m2: float | None = None
+    ground: tuple[tuple[float, float], ...] = ()
+    """The reference points, as shares of the frame."""
 
 
 def parse_view(entries: Entries) -> View:
@@ -54,7 +57,11 @@ def parse_view(entries: Entries) -> View:
     # A whole frame often shows the horizon, so its area is worked out only if its limit needs it.
     by_density = "limit" in entries and "/" in value(entries["limit"], str)
     area = _area(entries, Region.of(shape), ground if by_density else None, entries.get("limit"))
-    return View(counted, tuple(zones), parse_limit(entries, area), area)
+    if area is None and ground and counted:
+        with suppress(UsageError):
+            area = ground_area_m2(counted, *ground)
+    in_frame = tuple((x, y) for x, y in ground[0].tolist()) if ground else ()
+    return View(counted, tuple(zones), parse_limit(entries, area), area, in_frame)
 
 
 def parse_limit(entries: Entries, area_m2: float | None) -> float | None:

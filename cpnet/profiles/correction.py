@@ -34,12 +34,12 @@ class Curve:
     @classmethod
     def fit(cls, raw: Counts, truth: Counts, has_offset: bool) -> "Curve":
         """Fit a gain, or a gain and an offset."""
-        slope, offset = (truth.sum() + 1) / (raw.sum() + 1), 0.0
+        slope, offset = float((truth.sum() + 1) / (raw.sum() + 1)), 0.0
         if has_offset:
             weights = 1 / (raw + 2 + raw.mean() / 4)
             raw_mean, true_mean = (np.average(own, weights=weights) for own in (raw, truth))
             leverage = weights * (raw - raw_mean)
-            slope = max(LEAST_SLOPE, (leverage @ truth + slope) / (leverage @ raw + 1))
+            slope = max(LEAST_SLOPE, float((leverage @ truth + slope) / (leverage @ raw + 1)))
             offset = true_mean - slope * raw_mean
         least, most = max(float(raw.min()) / MARGIN, 1.0), float(raw.max()) * MARGIN + 1.5
         least = min(max(least, float(-offset / (slope - LEAST_KEPT))), 0.9 * most) if offset < 0 else least

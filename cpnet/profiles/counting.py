@@ -23,10 +23,16 @@ class Estimate:
     """A frame's result under its profile."""
 
     result: Result
+    plain: Result
+    """As the model gave it."""
     raw_count: float
     """Before the correction."""
     low: float | None = None
     high: float | None = None
+
+    def all_heads(self, counter: Counter, picture: Picture, region: Region | None) -> Floats:
+        """Return the density of every head in the picture, counted or not, for blurring them."""
+        return (counter.count_pictures([picture], [None])[0] if region else self.plain).density
 
 
 def count_profiled(
@@ -54,14 +60,13 @@ class _Frame:
             self._match = profile.sight.landmarks.match(edges_of(self._glimpse))
             self.scale = profile.sight.scale if self._match is Match.SAME else 1.0
 
-    def estimate(self, result: Result) -> Estimate:
-        if self._profile and self._profile.sight:
-            result = self._seen(self._profile.sight, result)
+    def estimate(self, plain: Result) -> Estimate:
+        result = self._seen(self._profile.sight, plain) if self._profile and self._profile.sight else plain
         if not self._profile or not self._profile.correction or MOVED in result.flags:
-            return Estimate(result, result.count)
+            return Estimate(result, plain, result.count)
         count, low, high = (float(own[0]) for own in self._profile.correction(np.array([result.count])))
         density = result.density * np.float32(count / (result.count or 1))
-        return Estimate(replace(result, count=count, density=density), result.count, low, high)
+        return Estimate(replace(result, count=count, density=density), plain, result.count, low, high)
 
     def _seen(self, sight: Sight, result: Result) -> Result:
         if self._match is not Match.SAME:

@@ -125,4 +125,4 @@ class Footage:
         same_size = [own.thumbnail for own in self._shown if own.thumbnail.shape == self._shown[0].thumbnail.shape]
         surplus = self.surplus(sight).reshape(ROWS, COLUMNS)
         caption = f"{surplus.sum():.1f} not counted"
-        return overlay(np.median(same_size, axis=0).astype(np.uint8), surplus, caption, PICTURE_PX)
+        return overlay(np.median(same_size, axis=0).astype(np.uint8), surplus, PICTURE_PX, surplus, caption)

@@ -49,7 +49,7 @@ def _drawn(job: Job, listed: Listed, group: str | None) -> Iterator[tuple[str, l
         return
     if archives and all(not own or own in job.profiles for pending in archives for own in places_in(job, pending)):
         return
-    files = listed.sample(group, LISTED_FILES)
+    files = listed.sample(group, job.footage.window, LISTED_FILES)
     if not archives and not _may_be_enough(job, files):
         return
     for camera, places in draw_places(job, files).items():

@@ -1,6 +1,5 @@
-const { key, frames } = JSON.parse(document.getElementById("page").textContent);
-const [view, people, help] = ["view", "people", "help"].map((id) => document.getElementById(id));
-const button = (id) => document.getElementById(id);
+const { key, frames } = data;
+const [view, people, help] = ["view", "people", "help"].map(byId);
 const MAX_ZOOM = 16, TAP_PX = 8, MARK_PX = 6, AIM_PX = 6, LONG_AIM_PX = 36;
 const picture = new Image();
 // Each frame's history, of what was typed and where its marks were. The last entry holds.
@@ -9,7 +8,6 @@ let place = 0, zoom = 1, centre = [0, 0], aim = null, isSaved = true;
 
 const answer = (number = place) => histories[number].at(-1);
 const isCounted = (number) => /^\d{1,6}$/.test(answer(number).typed.trim());
-const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 const viewSize = () => [view.clientWidth, view.clientHeight];
 const pictureSize = () => [picture.naturalWidth, picture.naturalHeight];
 const scale = () => zoom * Math.min(...viewSize().map((side, axis) => side / pictureSize()[axis]));
@@ -84,19 +82,19 @@ function draw() {
 
 function refresh() {
   const done = frames.filter((_, number) => isCounted(number)).length;
-  button("title").textContent = `Frame ${place + 1} of ${frames.length}`;
-  button("caption").textContent = frames[place].caption;
-  button("save").textContent = `Save ${done} count${done === 1 ? "" : "s"}`;
-  button("save").disabled = !done;
-  button("previous").disabled = place === 0;
-  button("next").disabled = place === frames.length - 1;
+  byId("title").textContent = `Frame ${place + 1} of ${frames.length}`;
+  byId("caption").textContent = frames[place].caption;
+  byId("save").textContent = `Save ${done} count${done === 1 ? "" : "s"}`;
+  byId("save").disabled = !done;
+  byId("previous").disabled = place === 0;
+  byId("next").disabled = place === frames.length - 1;
   if (people.value !== answer().typed) people.value = answer().typed;
   draw();
 }
 
 function show(number) {
   if (!people.reportValidity()) return;
-  if (number === frames.length) return button("save").focus();
+  if (number === frames.length) return byId("save").focus();
   place = Math.max(number, 0);
   picture.src = `data:image/jpeg;base64,${frames[place].jpeg}`;
   refresh();
@@ -107,8 +105,7 @@ function save() {
   if (!people.reportValidity()) return;
   const quoted = (text) => `"${text.replaceAll('"', '""')}"`;
   const rows = frames.flatMap(({ image }, number) => (isCounted(number) ? [`${quoted(image)},${Number(answer(number).typed)}`] : []));
-  const file = new Blob([["image,count", ...rows, ""].join("\n")], { type: "text/csv" });
-  Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "counts.csv" }).click();
+  download("counts.csv", ["image,count", ...rows, ""].join("\n"));
   isSaved = true;
   help.textContent = "Saved as counts.csv. Now run: cpnet calibrate --out DIR --counts counts.csv";
 }
@@ -176,7 +173,7 @@ people.addEventListener("keydown", (event) => {
   show(place + (event.shiftKey ? -1 : 1));
 });
 const clicks = { save, undo, in: () => zoomBy(1.5), out: () => zoomBy(1 / 1.5), previous: () => show(place - 1), next: () => show(place + 1) };
-for (const [id, action] of Object.entries(clicks)) button(id).addEventListener("click", action);
+for (const [id, action] of Object.entries(clicks)) byId(id).addEventListener("click", action);
 addEventListener("beforeunload", (event) => isSaved || event.preventDefault());
 new ResizeObserver(draw).observe(view);
 show(0);

@@ -6,10 +6,8 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date, tzinfo
-from importlib.resources import files
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 from PIL import Image
 
@@ -25,6 +23,7 @@ from pipelines.calibrate.lessons import stored_checks
 from pipelines.calibrate.places import Fetcher, Place
 from pipelines.calibrate.stored import recent_rows
 from pipelines.count.job import Execution
+from pipelines.pages import render_page
 from pipelines.results.cameras import kept_cameras
 from pipelines.results.profiles import read_checks
 from pipelines.results.query import conditions
@@ -63,11 +62,8 @@ def write_check_page(folder: Location, html: Location, only: Sequence[str] = (),
     shown = {camera: list(_frames(folder, table, cameras, camera, frames)) for camera in chosen}
     if not (everything := [frame for own in shown.values() for frame in own]):
         raise UsageError(f"{folder} has no unchecked frame whose footage is still where it was counted")
-    assets = files(__package__)
-    template = jinja2.Environment(autoescape=True).from_string(assets.joinpath("check.html").read_text("utf-8"))
-    page = template.render(
-        page={"key": digest([frame["image"] for frame in everything]), "frames": everything},
-        script=assets.joinpath("check.js").read_text("utf-8"),
+    page = render_page(
+        __package__, "check", {"key": digest([own["image"] for own in everything]), "frames": everything}
     )
     storage.write(url := storage.canonical(html), page.encode())
     return Page(url, {c: len(own) for c, own in shown.items() if own}, [c for c in wanted if not shown.get(c)])

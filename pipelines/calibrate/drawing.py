@@ -18,6 +18,7 @@ from pipelines.count.units import Segment, Still
 from pipelines.footage.kinds import Kind, kind_of
 
 FRAMES = 64
+LONGEST_FILE = timedelta(hours=1)
 LISTED_FILES, OPENED_FILES, OPENED_ARCHIVES = 1024, 96, 8
 
 
@@ -36,14 +37,23 @@ def spread[T](things: Sequence[T], time_of: Callable[[T], datetime | None], numb
 
 def named_time(job: Job, pending: Pending) -> datetime | None:
     """Return the start that a file's path gives."""
-    span = origin_of(job.footage.cameras, pending.file, pending.root, pending.file.url).span()
-    return span[0] if span else None
+    return span[0] if (span := _span(job, pending)) else None
+
+
+def _span(job: Job, pending: Pending) -> tuple[datetime, datetime | None] | None:
+    return origin_of(job.footage.cameras, pending.file, pending.root, pending.file.url).span()
 
 
 def draw_places(job: Job, files: Sequence[Pending]) -> dict[str | None, list[Place]]:
     """Draw frames from some of these files, by camera."""
     archives = [pending for pending in files if kind_of(pending.file.url) is Kind.ARCHIVE]
     loose = [pending for pending in files if kind_of(pending.file.url) is not Kind.ARCHIVE]
+    loose = [
+        pending
+        for pending in loose
+        if not (span := _span(job, pending))
+        or not job.footage.window.excludes(span[0], span[1] or span[0] + LONGEST_FILE)
+    ]
     opened = spread(loose, partial(named_time, job), OPENED_FILES) + archives[:OPENED_ARCHIVES]
     places: dict[str | None, list[Place]] = defaultdict(list)
     for found in map_in_threads(partial(places_in, job), opened):

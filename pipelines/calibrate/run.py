@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from cpnet import DEFAULT_MODEL
+from cpnet.cameras.config import DEFAULT_EVERY
 from cpnet.errors import UsageError
 from cpnet.files import Location
 from cpnet.profiles.correction import MIN_CHECKS, Correction
@@ -71,7 +72,9 @@ def calibrate_cameras(
     typed = Typed(counts) if counts else None
     table = CountsTable.open(folder) if footage.sources else CountsTable.open_existing(folder)
     if table and not footage.cameras_file:
-        footage = replace(footage, cameras=kept_cameras(table))
+        kept, every = kept_cameras(table), footage.cameras.default.every
+        default = kept.default if every == DEFAULT_EVERY else replace(kept.default, every=every)
+        footage = replace(footage, cameras=replace(kept, default=default))
     job = Job(footage, Output(folder), execution or Execution())
     job, weights = job.with_model(model if isinstance(model, Model) else Model(model))
     job, lessons = _lessons(job, folder, table, typed)
@@ -100,7 +103,7 @@ def _lessons(job: Job, folder: Location, table: CountsTable | None, typed: Typed
                 in_sources = (Known(url, url, camera) for url, camera in listed.urls())
                 new = typed.checks((own for part in (_in_results(table), in_sources) for own in part), today)
             for group in listed.cameras():
-                for camera, own in draw_places(job, listed.sample(group, LISTED_FILES)).items():
+                for camera, own in draw_places(job, listed.sample(group, job.footage.window, LISTED_FILES)).items():
                     places[camera] = max(own, places.get(camera, []), key=len)
         if not places:
             raise UsageError(f"nothing to learn from in {', '.join(job.footage.sources)}: it has no readable frames")

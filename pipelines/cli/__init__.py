@@ -38,7 +38,7 @@ def _with_verbose(command: Callable[..., None]) -> Callable[..., None]:
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     *(counting.count, reporting.results, reporting.report, counting.zones, reporting.rezone, counting.sample),
-    *(calibrating.calibrate, calibrating.check),
+    *(reporting.status, reporting.clip, calibrating.calibrate, calibrating.check),
     *(learning.prepare, learning.train, learning.evaluate, learning.promote, learning.export),
     *(services.services, demo.demo),
 ):

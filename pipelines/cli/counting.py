@@ -17,7 +17,7 @@ from pipelines.cli.options import (
     Exact,
     Json,
     Model,
-    RequiredCameras,
+    NoBlur,
     Since,
     Until,
     finish,
@@ -51,7 +51,8 @@ def count(
     heatmaps: Annotated[str | None, text_option("DIR", "Write each frame with its overlay.")] = None,
     points: Annotated[bool, _flag("--points", "Add head positions to each row.")] = False,
     keep_density: Annotated[bool, _flag("--keep-density", "Store a coarse map, for redrawing zones later.")] = False,
-    keep_peaks: Annotated[bool, _flag("--keep-peaks", "Store each day's fullest frame, for the report.")] = False,
+    keep_peaks: Annotated[bool, _flag("--keep-peaks", "Store pictures of peaks and breaches.")] = False,
+    no_blur: NoBlur = False,
     no_calibrate: Annotated[bool, _flag("--no-calibrate", "Neither learn nor apply cameras' profiles.")] = False,
     exact: Exact = False,
     as_json: Json = False,
@@ -67,7 +68,13 @@ def count(
     from pipelines.count import job, preview, record, run
 
     nightly = context.obj == NIGHTLY
-    kept = {"points": points, "keep_density": keep_density, "keep_peaks": keep_peaks, "calibrate": not no_calibrate}
+    kept = {
+        "points": points,
+        "keep_density": keep_density,
+        "keep_peaks": keep_peaks,
+        "calibrate": not no_calibrate,
+        "blur": not no_blur,
+    }
     output = job.Output((out or "") if nightly else out, recount=recount, heatmaps=heatmaps, **kept)
     with record.kept_log(out) if nightly and out and not dry_run else nullcontext():
         footage = job.Footage.select(
@@ -81,7 +88,15 @@ def count(
             print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(ahead.lines(zone)))
             return
         keep_freed_memory()
-        summary = run.count_archive(footage, output, chosen, execution, row_printer(as_json, zone))
+        summary = None
+        try:
+            summary = run.count_archive(footage, output, chosen, execution, row_printer(as_json, zone))
+        finally:
+            # A night on which there was nothing to count needs its alerts most.
+            if nightly and out and not isinstance(sys.exception(), KeyboardInterrupt):
+                from pipelines.report.alerts import notify_after_count
+
+                notify_after_count(out, cameras_file, summary.frames.earliest if summary else None)
     if out:
         lines = [*summary.lines(), f"Results: {out}"]
         print(json.dumps(summary.totals() | {"model": summary.model}) if as_json else "\n".join(lines), flush=True)
@@ -92,16 +107,18 @@ def count(
 
 def zones(
     sources: Sources,
-    cameras_file: RequiredCameras,
-    out: Annotated[str, text_option("DIR", "It gets one picture for each camera.")],
+    out: Annotated[str, text_option("DIR", "It gets the editor, and one picture for each camera.")],
+    cameras_file: CamerasFile = None,
     camera: Annotated[str | None, text_option("NAME", "Only this one; a loose frame is its own.")] = None,
     since: Since = None,
+    model: Model = DEFAULT_MODEL,
+    no_blur: NoBlur = False,
 ) -> None:
-    """Draw each camera's zones over one of its frames."""
+    """Draw each camera's zones over one of its frames, and write an offline page to edit them on."""
     from pipelines.count.job import Footage
     from pipelines.frames.zone_pictures import draw_zones
 
-    for url in draw_zones(Footage.select(*sources, cameras=cameras_file, since=since), camera, out):
+    for url in draw_zones(Footage.select(*sources, cameras=cameras_file, since=since), camera, out, model, not no_blur):
         print(url)
 
 

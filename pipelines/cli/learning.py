@@ -10,7 +10,18 @@ import typer
 
 from cpnet import DEFAULT_MODEL
 from cpnet.errors import UsageError
-from pipelines.cli.options import MAX_SIDE, REFERENCES, UNFINISHED, CamerasFile, Exact, Json, Model, finish, text_option
+from pipelines.cli.options import (
+    MAX_SIDE,
+    REFERENCES,
+    UNFINISHED,
+    CamerasFile,
+    Exact,
+    Json,
+    Model,
+    NoBlur,
+    finish,
+    text_option,
+)
 
 log = logging.getLogger(__name__)
 
@@ -152,12 +163,15 @@ def evaluate(
     cameras_file: CamerasFile = None,
     worst: Annotated[str | None, text_option("DIR", "Write the ten worst images as pictures.")] = None,
     exact: Exact = False,
+    no_blur: NoBlur = False,
     as_json: Json = False,
 ) -> None:
     """Score a model against labelled counts."""
     from pipelines.models import evaluation
 
-    summary = evaluation.evaluate(evaluation.Selection(data, split, fold, _cameras(cameras_file)), model, exact, worst)
+    summary = evaluation.evaluate(
+        evaluation.Selection(data, split, fold, _cameras(cameras_file)), model, exact, worst, not no_blur
+    )
     if as_json:
         print(json.dumps(summary))
     else:

@@ -4,11 +4,12 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-UNFINISHED, BAD_USAGE, SOME_FAILED = 1, 2, 3
+UNFINISHED, BAD_USAGE, SOME_FAILED, NEEDS_ATTENTION = 1, 2, 3, 4
 
 REFERENCES = "A bundled name, a .safetensors file, models:/NAME/VERSION or models:/NAME@ALIAS."
 Model = Annotated[str, typer.Option(metavar="REF", description=REFERENCES)]
 Exact = Annotated[bool, typer.Option("--exact", description="Plain float32 PyTorch: slower, and the reference.")]
+NoBlur = Annotated[bool, typer.Option("--no-blur", description="Leave heads in pictures as they are.")]
 Json = Annotated[bool, typer.Option("--json", description="Print JSON.")]
 MAX_SIDE = typer.Option(ge=64, le=16384, metavar="PIXELS", description="Shrink larger images to this long side.")
 MOMENT = "2025-01-10, 2025-01-10T08:30+01:00, or 3d for three days ago"

@@ -5,14 +5,41 @@ from collections.abc import Callable
 from datetime import datetime, tzinfo
 from typing import Any
 
+import pyarrow as pa
+
 from pipelines.logs import escaped
+from pipelines.results.exports import rebatched, with_times_as_text
 from pipelines.results.query import COLUMNS
+from pipelines.results.scratch import scratch_database
 from pipelines.results.table import Row
 
 
 def row_printer(as_json: bool, zone: tzinfo) -> Callable[[dict[str, Any]], None]:
     """Return a function that prints one row, as JSON or in a table with times in `zone`."""
     return (lambda row: print(json_line(row))) if as_json else TablePrinter(zone)
+
+
+def print_periods(batches: pa.RecordBatchReader, as_json: bool) -> None:
+    """Print the rows of `results --by`. There may be millions, so DuckDB formats them."""
+    layout = "{:<25}  {:>8}  {:>8}  {:>8}  {:>8}  {}"
+    figures = "".join(f"coalesce(format('{{:.1f}}', {own}), '-'), " for own in ("mean", "peak", "peak_per_m2"))
+    place = """coalesce("group" || ' (group)', concat_ws(' / ', coalesce(camera, '-'), zone))"""
+    line = (
+        "to_json(periods)"
+        if as_json
+        else f"format('{layout}', start, {figures} format('{{:.0f}}%', 100 * coverage), {place})"
+    )
+
+    def spell(value: str | datetime) -> str:
+        return value.isoformat() if isinstance(value, datetime) else value if as_json else escaped(value)
+
+    if not as_json:
+        print(layout.format("start", "mean", "peak", "per m2", "coverage", "place"))
+    with scratch_database() as database:
+        database.execute("SET preserve_insertion_order = true")
+        for batch in rebatched(batches):
+            database.register("periods", pa.table(with_times_as_text(batch, spell)))
+            print("\n".join(database.sql(f"SELECT {line} AS line FROM periods").to_arrow_table()["line"].to_pylist()))
 
 
 def json_line(row: Row) -> str:

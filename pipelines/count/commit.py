@@ -72,9 +72,9 @@ class Committer:
             # The overwrite takes all rows of these sources, so those that stay are written back.
             self._table.commit(pa.Table.from_pylist([*kept, *rows], SCHEMA), replacing)
             self.has_committed = True
-            ranked = sorted((peak for counted in batch for peak in counted.peaks), key=lambda peak: peak.count)
-            for peak in {(peak.camera, peak.timestamp.date()): peak for peak in ranked}.values():
-                keep_if_highest(self._table.url, peak, self._job.output.recount)
+            ranked = sorted((own for counted in batch for own in counted.peaks.items()), key=lambda own: own[1].count)
+            for url, peak in dict(ranked).items():
+                keep_if_highest(url, peak, self._job.output.recount)
 
     def _earlier_rows(self, units: list[Unit]) -> dict[str, list[Row]]:
         """By source: the table's rows for every source that the batch touches, if any may be replaced."""
@@ -144,6 +144,8 @@ class Committer:
         self._summary.frames.counted += 1
         if self._table and row["camera"]:
             self._summary.calibration.counted.add(row["camera"])
+        if row["timestamp"]:
+            self._summary.frames.earliest = min(row["timestamp"], self._summary.frames.earliest or row["timestamp"])
         if MOVED in row["flags"]:
             self._summary.calibration.moved.add(row["camera"] or "")
         self._summary.frames.flagged.update(row["flags"])

@@ -72,6 +72,8 @@ class Output:
     keep_density: bool = False
     keep_peaks: bool = False
     heatmaps: Location | None = None
+    blur: bool = True
+    """Whether heads are blurred in heatmaps and kept pictures."""
     calibrate: bool = True
     """Whether cameras' profiles are learnt, kept in the folder and applied."""
 

@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from cpnet.media.times import Window
 from pipelines.count.follow import follow
 from pipelines.count.job import ALL_EXTRAS, Extras, Job
 from pipelines.count.listing import FILE_COLUMNS, load_listing
 from pipelines.count.sites import qualified_names
 from pipelines.count.summary import Summary
 from pipelines.results.scratch import scratch_database, streamed
-from pipelines.results.table import SCHEMA, CountsTable, sql_in
+from pipelines.results.table import SCHEMA, UNDATED, CountsTable, sql_in
 from pipelines.storage import File
 
 LEDGER = ("file", "version", "unit", "units", "settings", "retry", "gave_way", "model", "status", "camera", "profile")
@@ -99,9 +101,12 @@ class Listed:
         """Yield each file with its camera."""
         yield from streamed(self._database, "SELECT url, camera FROM listing")
 
-    def sample(self, camera: str | None, most: int) -> list[Pending]:
+    def sample(self, camera: str | None, window: Window, most: int) -> list[Pending]:
         """Draw files as if they had never been counted. Where the archive lies does not change the draw."""
-        return self._files(camera, "ORDER BY hash(row_number() OVER (ORDER BY url))", most)
+        bounds = (("<", window.since, -2), (">", window.until, 1))
+        days = [f"day {sign} '{moment.date() + timedelta(margin)}'" for sign, moment, margin in bounds if moment]
+        within = f"AND (day = '{UNDATED}' OR NOT ({' OR '.join(days)}))" if days else ""
+        return self._files(camera, f"{within} ORDER BY hash(row_number() OVER (ORDER BY url))", most)
 
     def latest_archives(self, camera: str | None, most: int) -> list[Pending]:
         """List the archives that will be counted last."""

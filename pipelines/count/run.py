@@ -27,7 +27,7 @@ from pipelines.count.tally import Tally
 from pipelines.count.units import Unit
 from pipelines.progress import progress
 from pipelines.results.cameras import keep_cameras
-from pipelines.results.peaks import has_peaks
+from pipelines.results.peaks import expire_peaks, has_peaks
 from pipelines.results.table import CountsTable, Row
 
 log = logging.getLogger(__name__)
@@ -78,6 +78,8 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
         log.debug("Planned: %d files need work, and %d are unchanged", planned.files, summary.files.unchanged)
         if folder and not table:
             table = CountsTable.create(folder)
+        if folder and (job.output.keep_peaks or has_peaks(folder)):
+            summary.notices.expired_pictures = expire_peaks(folder, job.footage.cameras.keep_pictures)
         committer = Committer(job, table, summary, on_row)
         tally = Tally(summary, planned.files, stack.enter_context(progress("Counting", shown=bool(folder))))
         engine: LocalEngine | RayEngine = LocalEngine(job, weights)
@@ -102,6 +104,8 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
             raise
         committer.flush()
     if folder:
+        silent = job.footage.cameras.named.keys() - summary.calibration.counted
+        summary.notices.cameras_without_frames = sorted(silent - set(summary.notices.cameras_without_files))
         summary.calibration.checked = {name: str(p.correction) for name, p in job.profiles.items() if p.correction}
     files = summary.files
     if files.passed_over[NO_FOOTAGE] == planned.files and not (files.unchanged or files.deferred or job.footage.window):

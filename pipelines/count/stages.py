@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import timedelta
 
 from PIL import Image
 
@@ -12,18 +12,19 @@ from cpnet.counter import Counter, Result
 from cpnet.errors import UnreadableError
 from cpnet.labels.scenes import frame_name
 from cpnet.maps.doubts import DOUBTS
-from cpnet.maps.drawing import overlay
+from cpnet.maps.drawing import draw_zones, overlay
 from cpnet.maps.zone_counts import count_zones, pack_coarse
 from cpnet.media.pictures import DEFAULT_MAX_SIDE, Picture, encoded
 from cpnet.media.quality import frame_hash, view_print
 from cpnet.media.video import SECOND
-from cpnet.profiles.counting import count_profiled
+from cpnet.profiles.counting import Estimate, count_profiled
+from cpnet.profiles.profile import MOVED
 from pipelines import storage
 from pipelines.count.job import Extras, Job
 from pipelines.count.units import Item, Rejected, Segment, Still, Unit
 from pipelines.footage.decoder import decoder
 from pipelines.footage.reader import TransientError
-from pipelines.results.peaks import LONGEST_SIDE, Peak
+from pipelines.results.peaks import LONGEST_SIDE, Peak, day_url, spell_url
 from pipelines.results.settings import outline
 from pipelines.results.table import SCHEMA, Row, path_day
 
@@ -44,7 +45,8 @@ class Counted:
     unit: Unit
     items: list[ItemRows]
     """One for each of the unit's items."""
-    peaks: list[Peak] = field(default_factory=list)
+    peaks: dict[str, Peak] = field(default_factory=dict)
+    """By the URL that each would be kept at."""
 
 
 @dataclass(frozen=True)
@@ -74,42 +76,60 @@ def decode(job: Job, units: Sequence[Unit]) -> Decoded:
 
 def infer(job: Job, counter_of: Callable[[str], Counter], decoded: Decoded) -> list[Counted]:
     """Count the waiting frames, each with its camera's model, and complete their rows."""
-    fullest: dict[tuple[str | None, date], tuple[Frame, Result]] = {}
+    highest: dict[str, tuple[float, Frame, Estimate]] = {}
     for model in {frame.row["model"] for frame in decoded.waiting}:
         frames = [frame for frame in decoded.waiting if frame.row["model"] == model]
         pictures, regions = [frame.picture for frame in frames], [frame.view.counted for frame in frames]
         profiles = [job.profiles.get(frame.row["camera"]) for frame in frames]
         estimates = count_profiled(counter_of(model), pictures, regions, profiles)
         for frame, profile, estimate in zip(frames, profiles, estimates, strict=True):
-            row = _fill_in(job, frame, result := estimate.result)
+            row = _fill_in(frame, estimate.result)
             if profile:
                 row.update(profile=profile.name, raw_count=estimate.raw_count, low=estimate.low, high=estimate.high)
-            if job.output.keep_peaks and row["timestamp"] and set(row["flags"]) <= set(DOUBTS):
-                day = (row["camera"], row["timestamp"].date())
-                fullest[day] = max(fullest.get(day, (frame, result)), (frame, result), key=lambda pair: pair[1].count)
-    decoded.units[0].peaks = [
-        Peak.of(frame.row, digest(outline(frame.view.counted)), _overlay(frame, result, LONGEST_SIDE))
-        for frame, result in fullest.values()
-    ]
+            if job.output.heatmaps:
+                name = frame_name(row["camera"], row["source"], row["timestamp"], row["offset_s"])
+                heatmap = _drawn(job, counter_of, frame, estimate, DEFAULT_MAX_SIDE)
+                storage.write(f"{job.output.heatmaps}/{name}.jpg", encoded(heatmap, quality=85))
+            for url, height in _peak_places(job, frame):
+                if url not in highest or height > highest[url][0]:
+                    highest[url] = height, frame, estimate
+    for url, (height, frame, estimate) in highest.items():
+        picture = _drawn(job, counter_of, frame, estimate, LONGEST_SIDE)
+        decoded.units[0].peaks[url] = Peak.of(frame.row, height, digest(outline(frame.view.counted)), picture)
     return decoded.units
 
 
-def _fill_in(job: Job, frame: Frame, result: Result) -> Row:
-    row, view, output = frame.row, frame.view, job.output
+def _fill_in(frame: Frame, result: Result) -> Row:
+    row, view = frame.row, frame.view
     row.update(status="ok", count=result.count, width=result.width, height=result.height)
     row.update(flags=[*result.flags, *row["flags"]], frame_hash=frame_hash(frame.picture.pixels))
     row["view"] = view_print(frame.picture.pixels) if row["offset_s"] is not None else None
     row["zones"] = count_zones(result.density, result.grid, view.zones, view.counted)
     row["density"] = pack_coarse(result.density, result.grid, view.counted) if frame.extras.density else None
     row["points"] = result.points().astype(float).round(2).tolist() if frame.extras.points else None
-    if output.heatmaps:
-        name = frame_name(row["camera"], row["source"], row["timestamp"], row["offset_s"])
-        storage.write(f"{output.heatmaps}/{name}.jpg", encoded(_overlay(frame, result, DEFAULT_MAX_SIDE), quality=85))
     return row
 
 
-def _overlay(frame: Frame, result: Result, longest_side: int) -> Image.Image:
-    return overlay(frame.picture.pixels, result.density, f"{result.count:.0f}", longest_side)
+def _peak_places(job: Job, frame: Frame) -> Iterator[tuple[str, float]]:
+    """Where the frame would be kept if it were the highest, and how high it is."""
+    row, view, folder = frame.row, frame.view, job.output.folder
+    if not (folder and job.output.keep_peaks and row["timestamp"] and set(row["flags"]) <= {*DOUBTS, MOVED}):
+        return
+    yield day_url(folder, row["camera"], row["timestamp"].date()), row["count"]
+    limited = [
+        (row["count"], view.limit),
+        *((own["count"], z.limit) for own, z in zip(row["zones"], view.zones, strict=True)),
+    ]
+    if over := [count / max(limit, 1) for count, limit in limited if limit is not None and count > limit]:
+        yield spell_url(folder, row["camera"], row["timestamp"]), max(over)
+
+
+def _drawn(job: Job, counter_of: Callable[[str], Counter], frame: Frame, estimate: Estimate, side: int) -> Image.Image:
+    row, result = frame.row, estimate.result
+    heads = estimate.all_heads(counter_of(row["model"]), frame.picture, frame.view.counted) if job.output.blur else None
+    image = overlay(frame.picture.pixels, result.density, side, heads, f"{result.count:.0f}")
+    draw_zones(image, frame.view.zones, {zone["name"]: zone["count"] for zone in row["zones"]})
+    return image
 
 
 def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None = None) -> Row:

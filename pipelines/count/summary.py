@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
 log = logging.getLogger(__name__)
 EXAMPLES = 5
@@ -33,6 +34,7 @@ class Frames:
     flagged: Counter[str] = field(default_factory=Counter)
     overlapping: int = 0
     paused_slots: int = 0
+    earliest: datetime | None = None
 
 
 @dataclass
@@ -41,6 +43,8 @@ class Notices:
 
     non_footage_in_archives: Counter[str] = field(default_factory=Counter)
     cameras_without_files: list[str] = field(default_factory=list)
+    cameras_without_frames: list[str] = field(default_factory=list)
+    expired_pictures: int = 0
     pruned_folders: int = 0
     followed: int = 0
     renamed: int = 0
@@ -125,7 +129,10 @@ class Summary:
             yield f"Failed: {source}: {cause}"
         if notices.cameras_without_files:
             yield f"Notice: the cameras file names cameras without files: {', '.join(notices.cameras_without_files)}"
+        if notices.cameras_without_frames:
+            yield f"Notice: these cameras gave no new frame: {', '.join(notices.cameras_without_frames)}"
         for number, notice in (
+            (notices.expired_pictures, "kept pictures had reached their age, and were deleted."),
             (frames.paused_slots, "sampling slots fall in pauses of their recordings, and have no row."),
             (notices.pruned_folders, "dated folders lie outside --since and --until and were not listed."),
             (notices.followed, "files were counted under another path; their rows have followed them."),

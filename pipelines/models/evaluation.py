@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
 from cpnet.errors import UsageError
 from cpnet.examples import SPLITS, Example, select_split
 from cpnet.labels.scenes import safe_name
 from cpnet.labels.scores import Score, score, summarise
+from cpnet.maps.blurring import with_heads_blurred
 from cpnet.maps.density import Kernel, density_map
 from cpnet.maps.drawing import beside_densities
 from cpnet.media.pictures import encoded
@@ -49,7 +53,7 @@ class Selection:
         return replace(data, examples=examples)
 
 
-def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None) -> dict[str, Any]:
+def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None, blur: bool = True) -> dict[str, Any]:
     """Score a model, and write its worst images to the folder `pictures` if one is given."""
     weights = registry.resolve(model)
     data = selection.load()
@@ -62,7 +66,7 @@ def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None
     if pictures:
         counter = Counter(weights, exact=exact)
         for rank, (_, example) in enumerate(ranked, start=1):
-            name, content = comparison_picture(counter, example, Kernel())
+            name, content = comparison_picture(counter, example, Kernel(), blur)
             storage.write(f"{storage.canonical(pictures)}/{rank:02}_{name}", content)
     return {
         "model": weights.name,
@@ -98,9 +102,13 @@ def _score(counter: Counter, example: Example) -> Score:
     return score(example, result.density, (result.grid.width, result.grid.height))
 
 
-def comparison_picture(counter: Counter, example: Example, kernel: Kernel) -> tuple[str, bytes]:
+def comparison_picture(counter: Counter, example: Example, kernel: Kernel, blur: bool = True) -> tuple[str, bytes]:
     """A file's name and content: the image, its labels' density and the model's."""
     result = counter(bytes(example.image), example.region)
     target = density_map(example.points_xy, example.width, example.height, kernel)
     name = f"labelled_{example.count}_counted_{result.count:.0f}_{safe_name(example.name.rpartition('/')[2])}.jpg"
-    return name, encoded(beside_densities(example.pixels(), target, result.density), quality=88)
+    pixels = example.pixels()
+    if blur:
+        image = with_heads_blurred(Image.fromarray(pixels), target)
+        pixels = np.asarray(with_heads_blurred(image, counter(pixels).density if example.region else result.density))
+    return name, encoded(beside_densities(pixels, target, result.density), quality=88)

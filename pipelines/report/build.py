@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cpnet.files import Location
-from cpnet.media.times import Window, parse_duration
 from pipelines import storage
-from pipelines.footage.cameras_file import read_cameras
-from pipelines.report import exports, load, page
-from pipelines.report.analysis import Findings, analyse
-from pipelines.results.cameras import kept_cameras
-from pipelines.results.table import CountsTable, results_folder
+from pipelines.report import exports, page
+from pipelines.report.analysis import analyse
+from pipelines.report.findings import CAMERA_FAULTS, Inspection
+from pipelines.report.status import open_period
+from pipelines.report.wording import lasting
+from pipelines.results.table import results_folder
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,22 @@ class Report:
     url: str
     breaches: list[dict[str, Any]]
     """As `--breaches` writes them, but with times as datetimes."""
-    findings: Findings
+    inspection: Inspection
 
     def lines(self) -> Iterator[str]:
         """Sum up what needs attention."""
-        findings = self.findings
-        faulty = sum(any(section.faults.values()) for section in findings.sections)
+        inspection, findings = self.inspection, self.inspection.findings
+        faulty = len({finding.name for finding in findings if finding.kind in CAMERA_FAULTS})
         yield (
             f"Limits exceeded: {len(self.breaches)}. Cameras dark, frozen or missing: {faulty}. "
-            f"Files that failed: {findings.failed.total}."
+            f"Files that failed: {inspection.failed.total}."
         )
-        if findings.briefer_breaches:
-            yield f"Limits exceeded for under {page.lasting(findings.min_duration_s)}: {findings.briefer_breaches}."
-        if findings.age_s:
-            yield f"The newest frame is {page.lasting(findings.age_s)} old."
+        if any(finding.kind == "no_data" for finding in findings):
+            yield "No frame with a time was counted in this period, so no limit was checked."
+        if inspection.briefer_breaches:
+            yield f"Limits exceeded for under {lasting(inspection.min_duration_s)}: {inspection.briefer_breaches}."
+        if inspection.age_s and inspection.age_s > page.NOTABLE_AGE_S:
+            yield f"The newest frame is {lasting(inspection.age_s)} old."
         yield f"Report: {self.url}"
 
 
@@ -49,18 +51,16 @@ def build_report(
     alert_after: str | None = None,
     csv: Location | None = None,
     breaches: Location | None = None,
+    findings: Location | None = None,
 ) -> Report:
     """Write the report on the results in `folder`, with the values that the options of `cpnet report` take."""
-    table = CountsTable.open_existing(folder)
-    known = read_cameras(cameras) if cameras else kept_cameras(table)
-    window = Window.parse(since, until, known.display_timezone)
-    min_s = (known.alert_after if alert_after is None else parse_duration(alert_after)).total_seconds()
-    with load.load(table, window, only, list(known.named)) as loaded:
-        findings = analyse(loaded, known, window, only, min_s)
+    analysis = analyse(*open_period(folder, since, until, only, cameras, alert_after))
     url = storage.canonical(html or f"{results_folder(folder)}/report.html")
-    storage.write(url, page.render(findings, table.url).encode())
+    storage.write(url, page.render(analysis, results_folder(folder), url).encode())
+    found = exports.findings(analysis.inspection)
     if csv:
-        exports.write_aggregates(findings, storage.canonical(csv))
-    if breaches:
-        exports.write_breaches(findings, storage.canonical(breaches))
-    return Report(url, exports.breaches(findings), findings)
+        exports.write_aggregates(analysis, storage.canonical(csv))
+    for destination, content in ((breaches, exports.breaches(found)), (findings, found)):
+        if destination:
+            exports.write_json(content, storage.canonical(destination))
+    return Report(url, exports.breaches(found), analysis.inspection)

@@ -1,4 +1,4 @@
-"""The report's figures for other programs: aggregates as CSV, breaches as JSON."""
+"""The report's figures for other programs: aggregates as CSV, findings as JSON."""
 
 import json
 import math
@@ -7,49 +7,40 @@ from datetime import datetime
 from typing import Any
 
 from pipelines import storage
-from pipelines.report.analysis import Findings
+from pipelines.report.analysis import Analysis
+from pipelines.report.findings import Inspection
 from pipelines.results.exports import write_csv
 
 CSV_COLUMNS = ("kind", "name", "zone", "scope", "start", "end", "frames", "mean", "peak", "coverage", "incomplete")
 
 
-def write_aggregates(findings: Findings, destination: str) -> None:
+def write_aggregates(analysis: Analysis, destination: str) -> None:
     """Write each place's mean, peak and coverage as CSV, for the period and for each bucket."""
-    write_csv(destination, CSV_COLUMNS, _aggregate_rows(findings))
+    write_csv(destination, CSV_COLUMNS, _aggregate_rows(analysis))
 
 
-def breaches(findings: Findings) -> list[dict[str, Any]]:
-    """List the breaches, the longest first."""
-    found: list[dict[str, Any]] = [
-        {
-            "kind": section.kind,
-            "name": section.name,
-            "zone": place.zone,
-            "start": datetime.fromtimestamp(episode.start, findings.zone),
-            "end": datetime.fromtimestamp(episode.end, findings.zone),
-            "duration_s": round(episode.seconds, 3),
-            "limit": place.limit,
-            "peak": round(episode.peak, 2),
-            "peak_at": datetime.fromtimestamp(episode.peak_at, findings.zone),
-            "peak_per_m2": round(episode.peak / place.area_m2, 2) if place.area_m2 else None,
-            "incomplete": episode.incomplete,
-            "certainty": "certain" if episode.is_certain else "possible",
-        }
-        for section in findings.sections
-        for place in section.places
-        for episode in place.breaches
+def findings(inspection: Inspection) -> list[dict[str, Any]]:
+    """List the findings, the most severe first."""
+    return [finding.as_json(inspection.cameras.display_timezone) for finding in inspection.findings]
+
+
+def breaches(found: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Pick the breaches from `findings`, the longest first. Their `kind` is `camera` or `group`."""
+    own = [
+        {key: value for key, value in one.items() if key != "of"} | {"kind": one["of"]} for one in found if "of" in one
     ]
-    return sorted(found, key=lambda breach: -breach["duration_s"])
+    return sorted(own, key=lambda breach: -breach["duration_s"])
 
 
-def write_breaches(findings: Findings, destination: str) -> None:
-    """Write the breaches as JSON."""
-    storage.write(storage.canonical(destination), json.dumps(breaches(findings), default=datetime.isoformat).encode())
+def write_json(content: object, destination: str) -> None:
+    """Write JSON, with times in ISO form."""
+    storage.write(storage.canonical(destination), json.dumps(content, default=datetime.isoformat).encode())
 
 
-def _aggregate_rows(findings: Findings) -> Iterator[tuple[Any, ...]]:
-    for section in findings.sections:
-        times = [datetime.fromtimestamp(edge, findings.zone).isoformat() for edge in section.edges.tolist()]
+def _aggregate_rows(analysis: Analysis) -> Iterator[tuple[Any, ...]]:
+    zone = analysis.inspection.cameras.display_timezone
+    for section in analysis.sections:
+        times = [datetime.fromtimestamp(edge, zone).isoformat() for edge in section.edges.tolist()]
         for place in section.places:
             for scope, values, edges in (
                 ("period", place.overall, [times[0], times[-1]]),

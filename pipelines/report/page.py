@@ -1,140 +1,107 @@
 """The report as one HTML file that needs no network."""
 
 import base64
-import math
-from datetime import UTC, datetime
-from importlib.resources import files
+from datetime import datetime, tzinfo
 from typing import Any
 
-import jinja2
-from plotly.offline import get_plotlyjs
+import numpy as np
 
 from cpnet.profiles.profile import NEVER_CHECKED
 from cpnet.threads import map_in_threads
 from pipelines import storage
-from pipelines.report.analysis import Findings, Section
-from pipelines.report.exports import breaches
+from pipelines.pages import render_page
+from pipelines.report.analysis import Analysis, Section
+from pipelines.report.findings import CAMERA_FAULTS, Finding
+from pipelines.report.pictures import Pictures
 from pipelines.report.series import Values
-from pipelines.results.peaks import Peak, read_peak
+from pipelines.report.wording import lasting, people
 from pipelines.results.profiles import fixtures_picture_url, read_profile
 
-LISTED_BREACHES = 200
-PICTURE_BYTES = 2_500_000
-MARKED_MODEL_CHANGES = 20
+LISTED_FINDINGS = 20_000
+MARKED_CHANGES = 20
+NOTABLE_AGE_S = 3600
 
 
-def render(findings: Findings, folder: str) -> str:
-    """Render the page, with the peak frames that are stored beside the results in `folder`."""
+def render(analysis: Analysis, folder: str, url: str) -> str:
+    """Render the page that will stand at `url`, with the pictures that are kept in the results `folder`."""
+    inspection, sections = analysis.inspection, analysis.sections
+    zone, findings = inspection.cameras.display_timezone, inspection.findings
+    years = {datetime.fromtimestamp(moment, zone).year for moment in (inspection.start, inspection.end)}
 
-    def when(moment: float | datetime) -> str:
-        local = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
-        return f"{local.astimezone(findings.zone):%a %-d %b %H:%M}"
+    def when(moment: float, with_year: bool = len(years) > 1) -> str:
+        return datetime.fromtimestamp(moment, zone).strftime(f"%a %-d %b{' %Y' * with_year} %H:%M %Z")
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"when": when, "lasting": lasting, "people": people}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    sections, assets = findings.sections, files(__package__)
-    return environment.from_string(assets.joinpath("page.html").read_text("utf-8")).render(
-        findings=findings,
-        year=datetime.fromtimestamp(findings.end, findings.zone).year,
-        breaches=breaches(findings),
-        listed_breaches=LISTED_BREACHES,
+    pictures, numbers = Pictures(folder, url), {(s.kind, s.name): number for number, s in enumerate(sections)}
+
+    def row(finding: Finding) -> dict[str, Any]:
+        own = {name: getattr(finding, name) for name in ("kind", "place", "summary", "severity", "start", "end")}
+        return own | {
+            "when": when(finding.start) if finding.start else "",
+            "lasted": lasting(finding.seconds) if finding.seconds else "",
+            "section": numbers.get((finding.breach.of if finding.breach else "camera", finding.name)),
+            "picture": pictures.of_breach(finding),
+        }
+
+    rows = list(map(row, findings[:LISTED_FINDINGS]))
+    peaks = pictures.of_peaks(sections)
+    data = _charts(analysis, zone) | {"findings": rows, "pictures": pictures.addresses}
+    return render_page(
+        __package__,
+        "page",
+        data,
+        {"when": when, "lasting": lasting, "people": people},
+        ["charts.js", "findings.js", "page.js"],
+        analysis=analysis,
+        inspection=inspection,
+        zone=zone,
+        kinds=[finding.kind for finding in findings],
+        faulty=len({finding.name for finding in findings if finding.kind in CAMERA_FAULTS}),
+        unlisted=len(findings) - len(rows),
+        is_old=(inspection.age_s or 0) > NOTABLE_AGE_S,
         has_limits=any(place.limit is not None for section in sections for place in section.places),
-        faults=_faults(sections),
-        pictures=_pictures(findings, folder),
-        trust=_trust(sections, folder),
-        charts=_charts(findings),
-        plotly=get_plotlyjs(),
-        script=assets.joinpath("page.js").read_text("utf-8"),
-        style=assets.joinpath("page.css").read_text("utf-8"),
+        trust=list(map_in_threads(lambda section: _trust(section, folder), sections)),
+        peaks=peaks,
     )
 
 
-def lasting(seconds: float) -> str:
-    """Spell a duration in its two largest units, as `3 h 20 min`."""
-    left = round(seconds)
-    parts: list[str] = []
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
-        amount, left = divmod(left, size)
-        if amount or parts:
-            parts.append(f"{amount} {unit}" if amount else "")
-    return " ".join(filter(None, parts[:2])) or "0 s"
+def _trust(section: Section, folder: str) -> tuple[str | None, str | None]:
+    """How far a camera's latest counts can be trusted, and the picture of its fixtures."""
+    if not section.changes:
+        return None, None
+    (_, model, name), camera = section.changes[-1], section.name or None
+    if not name or not (profile := read_profile(folder, model, camera)):
+        return NEVER_CHECKED, None
+    has_fixtures = profile.sight and profile.sight.fixtures.people.any()
+    jpeg = storage.read_if_there(fixtures_picture_url(folder, model, camera)) if has_fixtures else None
+    return profile.standing if "+" in name else NEVER_CHECKED, base64.b64encode(jpeg).decode() if jpeg else None
 
 
-def people(count: float | None) -> str:
-    """Format a count, with a decimal below 100 and a dash for none."""
-    if count is None or math.isnan(count):
-        return "\N{EN DASH}"
-    return f"{count:,.0f}" if count >= 100 else f"{count:.1f}".removesuffix(".0")
+def _offsets(start: float, end: float, zone: tzinfo) -> list[tuple[float, float, str | None]]:
+    """From when the zone has which offset and abbreviation, so that a browser needs no zone data of its own."""
+    found: list[tuple[float, float, str | None]] = []
+    for moment in range(int(start - 86400) // 1800 * 1800, int(end) + 86400, 1800):
+        local = datetime.fromtimestamp(moment, zone)
+        own = (offset.total_seconds() if (offset := local.utcoffset()) else 0, local.tzname())
+        if not found or found[-1][1:] != own:
+            found.append((moment, *own))
+    return found
 
 
-def _faults(sections: list[Section]) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = [
-        {
-            "section": number,
-            "name": section.name,
-            "kind": kind,
-            "seconds": sum(episode.seconds for episode in episodes),
-            "episodes": sorted(episodes, key=lambda episode: -episode.seconds),
-        }
-        for number, section in enumerate(sections)
-        for kind, episodes in section.faults.items()
-        if episodes
-    ]
-    return sorted(rows, key=lambda row: -row["seconds"])
-
-
-def _trust(sections: list[Section], folder: str) -> list[tuple[str | None, str | None]]:
-    """For each camera, how far its latest counts can be trusted, and the picture of its fixtures."""
-
-    def of(section: Section) -> tuple[str | None, str | None]:
-        if section.kind != "camera" or not section.changes:
-            return None, None
-        _, model, name = section.changes[-1]
-        camera = section.name or None
-        if not name or not (profile := read_profile(folder, model, camera)):
-            return NEVER_CHECKED, None
-        has_fixtures = profile.sight and profile.sight.fixtures.people.any()
-        jpeg = storage.read_if_there(fixtures_picture_url(folder, model, camera)) if has_fixtures else None
-        return profile.standing if "+" in name else NEVER_CHECKED, (jpeg and base64.b64encode(jpeg).decode()) or None
-
-    return list(map_in_threads(of, sections))
-
-
-def _pictures(findings: Findings, folder: str) -> list[list[tuple[Peak, str]]]:
-    """For each section, its stored peak frames. Every camera's highest goes in before any second."""
-    candidates = [
-        (rank, number, section.name or None, moment)
-        for number, section in enumerate(findings.sections)
-        if section.kind == "camera"
-        for rank, (moment, _) in enumerate(section.places[0].peaks)
-    ]
-    pictures: list[list[tuple[Peak, str]]] = [[] for _ in findings.sections]
-    room = PICTURE_BYTES
-    for _, number, camera, moment in sorted(candidates, key=lambda candidate: candidate[:2]):
-        peak = read_peak(folder, camera, datetime.fromtimestamp(moment, UTC).date()) if room > 0 else None
-        if peak and abs(peak.timestamp.timestamp() - moment) < 0.001:
-            pictures[number].append((peak, base64.b64encode(peak.jpeg).decode()))
-            room -= len(pictures[number][-1][1])
-    return pictures
-
-
-def _charts(findings: Findings) -> dict[str, Any]:
-    def wall_clock(moment: float) -> int:
-        """Milliseconds that read as the local time, since the charts know no time zones."""
-        return round(datetime.fromtimestamp(moment, findings.zone).replace(tzinfo=UTC).timestamp() * 1000)
-
+def _charts(analysis: Analysis, zone: tzinfo) -> dict[str, Any]:
     def rounded(values: Values) -> list[Any]:
-        return [None if math.isnan(value) else round(value, 1) for value in values.ravel().tolist()]
+        return list(np.where(np.isnan(values), np.array(None), values.round(1)).tolist())
 
-    edges = {section.step_s: section.edges for section in findings.sections}
     sections = [
         {
+            "name": section.name or "No camera",
             "step": section.step_s,
-            "changes": [wall_clock(own.time) for own in section.changes[1 : MARKED_MODEL_CHANGES + 1]],
+            "changes": [own.time for own in section.changes[1 : MARKED_CHANGES + 1]],
+            "faults": [(own.start, own.end, own.kind) for own in section.faults],
             "places": [
                 {
+                    "zone": place.zone,
                     "limit": place.limit,
+                    "area": place.area_m2,
                     "mean": rounded(place.buckets.mean),
                     "peak": rounded(place.buckets.peak),
                     "incomplete": place.buckets.incomplete.nonzero()[0].tolist(),
@@ -143,6 +110,8 @@ def _charts(findings: Findings) -> dict[str, Any]:
                 for place in section.places
             ],
         }
-        for section in findings.sections
+        for section in analysis.sections
     ]
-    return {"edges": {step: list(map(wall_clock, own.tolist())) for step, own in edges.items()}, "sections": sections}
+    start, end = analysis.inspection.start, analysis.inspection.end
+    edges = {section.step_s: section.edges.tolist() for section in analysis.sections}
+    return {"period": [start, end], "offsets": _offsets(start, end, zone), "edges": edges, "sections": sections}

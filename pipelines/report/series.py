@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import tzinfo
 
 import numpy as np
-import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 # One lost or flagged sample ends neither a breach nor a stretch of coverage.
 SLACK = 1.5
+HOUR_S, DAY_S = 3600, 86400
 LONGEST_INTERVAL_S = 3600.0
 SLOWEST = 10
 PEAKS = 3
@@ -27,8 +27,6 @@ class Episode:
     peak: float = 0.0
     peak_at: float = 0.0
     incomplete: bool = False
-    is_certain: bool = False
-    """Of a breach: even the low ends of its intervals would be one."""
 
     @property
     def seconds(self) -> float:
@@ -60,12 +58,20 @@ class Series:
     """The low ends of the counts' intervals; 0 where there is none."""
 
     @classmethod
-    def of(cls, times: Values, counts: Values, every_s: float, is_stated: bool = False) -> Series:
+    def of(
+        cls, times: Values, counts: Values, every_s: float, is_stated: bool = False, is_video: Mask | None = None
+    ) -> Series:
         """Make one from rising `times`. The interval is read from them, but a trickle is not taken for one."""
         steps = np.diff(times, append=np.nan)
-        usual = every_s if is_stated or len(times) < 4 else min(float(np.nanmedian(steps)), LONGEST_INTERVAL_S)
-        local = pd.Series(steps).rolling(9, 3, center=True).median().to_numpy()
-        interval = np.where(local <= SLOWEST * usual, local, usual)
+        usual = every_s if is_stated or len(times) < 4 else min(float(np.median(steps[:-1])), LONGEST_INTERVAL_S)
+        interval = np.full(len(times), usual)
+        if len(times) >= 4:
+            odd = np.flatnonzero(steps != usual)
+            around = sliding_window_view(np.pad(steps[:-1], (4, 5), "symmetric"), 9)[odd]
+            local = np.partition(around, 4, axis=1)[:, 4]
+            # Video is sampled at multiples of its interval, whatever the cameras file says by now.
+            is_sampled = is_video is not None and is_video[odd] & (times[odd] % local == 0) & (local <= DAY_S)
+            interval[odd] = np.where((local <= SLOWEST * usual) | is_sampled, local, usual)
         spans = np.where(steps <= SLACK * interval, steps, interval)
         return cls(times, spans, counts, np.zeros(len(times), bool), np.zeros(len(times)))
 
@@ -86,6 +92,8 @@ class Series:
 
     def where(self, mask: Mask) -> Series:
         """Keep the samples for which `mask` holds."""
+        if mask.all():
+            return self
         return Series(self.times[mask], self.spans[mask], self.counts[mask], self.incomplete[mask], self.lows[mask])
 
     def with_counts(self, counts: Values) -> Series:
@@ -99,22 +107,27 @@ class Series:
         """The usual time between samples."""
         return float(np.median(self.spans)) if len(self.spans) else 0.0
 
+    def run_bounds(self, mask: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The first and the last sample of each stretch for which `mask` holds."""
+        held = np.flatnonzero(mask)
+        times, spans = self.times[held], self.spans[held]
+        breaks = (np.diff(held) > 1) | (np.diff(times) > (1 + SLACK) * spans[:-1])
+        return held[np.r_[True, breaks][: len(held)]], held[np.r_[breaks, True][: len(held)]]
+
     def runs(self, mask: Mask) -> list[slice]:
         """The stretches of consecutive samples for which `mask` holds."""
-        pauses = self.times[1:] - self.times[:-1] - self.spans[:-1]
-        joined = mask[1:] & mask[:-1] & (pauses <= SLACK * self.spans[:-1])
-        starts, lasts = np.flatnonzero(mask & ~np.r_[False, joined]), np.flatnonzero(mask & ~np.r_[joined, False])
-        return [slice(start, last + 1) for start, last in zip(starts.tolist(), lasts.tolist(), strict=True)]
+        return [slice(first, last + 1) for first, last in zip(*self.run_bounds(mask), strict=True)]
 
     def episodes(self, mask: Mask, min_s: float) -> list[Episode]:
         """Find the periods of at least `min_s` in which `mask` holds, with their peaks."""
+        firsts, lasts = self.run_bounds(mask)
+        starts, ends = self.times[firsts], self.times[lasts] + self.spans[lasts]
         episodes = []
-        for run in self.runs(mask):
-            start, end = float(self.times[run.start]), float(self.times[run.stop - 1] + self.spans[run.stop - 1])
-            if round(end - start, 3) >= min_s:
-                top = run.start + int(self.counts[run].argmax())
-                lacking = bool(self.incomplete[run].any())
-                episodes.append(Episode(start, end, float(self.counts[top]), float(self.times[top]), lacking))
+        for place in np.flatnonzero((ends - starts).round(3) >= min_s):
+            run = slice(firsts[place], lasts[place] + 1)
+            top = run.start + int(self.counts[run].argmax())
+            start, end, peak, at = map(float, (starts[place], ends[place], self.counts[top], self.times[top]))
+            episodes.append(Episode(start, end, peak, at, bool(self.incomplete[run].any())))
         return episodes
 
     def gaps(self, start: float, end: float, min_s: float) -> list[Episode]:
@@ -124,18 +137,22 @@ class Series:
         long = (until - since >= min_s * bool(len(self.times))) & (until - since > tolerated)
         return [Episode(*ends) for ends in zip(since[long].tolist(), until[long].tolist(), strict=True)]
 
+    def sums(self, edges: Values, values: Values, add: np.ufunc = np.add) -> Values:
+        """Add up a value of each sample between each pair of edges. Samples beyond the ends go to the outer buckets."""
+        bounds = np.r_[0, self.times.searchsorted(edges[1:-1]), len(self.times)][: len(edges)]
+        sums, is_filled = np.zeros(len(bounds) - 1), np.diff(bounds) > 0
+        sums[is_filled] = add.reduceat(values, bounds[:-1][is_filled])
+        return sums
+
     def aggregate(self, edges: Values) -> Aggregates:
         """Compute the mean, peak and coverage between each pair of edges."""
-        buckets = len(edges) - 1
-        place = np.clip(np.searchsorted(edges, self.times, "right") - 1, 0, buckets - 1)
-        frames, seconds = np.bincount(place, minlength=buckets), np.bincount(place, self.spans, buckets)
-        peak = np.full(buckets, np.nan)
-        np.fmax.at(peak, place, self.counts)
-        covered = np.bincount(place, self.spans * ~self.incomplete, buckets)
+        frames, seconds = self.sums(edges, np.ones(len(self.times))).astype(np.int64), self.sums(edges, self.spans)
+        lacking = self.sums(edges, self.spans * self.incomplete)
         with np.errstate(invalid="ignore", divide="ignore"):
-            mean = np.bincount(place, self.counts * self.spans, buckets) / seconds
-            coverage = np.nan_to_num(np.minimum(1, covered / np.diff(edges)))
-        return Aggregates(frames, mean, peak, coverage, np.bincount(place, self.incomplete, buckets) > 0)
+            mean = self.sums(edges, self.counts * self.spans) / seconds
+            coverage = np.nan_to_num(np.minimum(1, (seconds - lacking) / np.diff(edges)))
+        peak = np.where(frames, self.sums(edges, self.counts, np.maximum), np.nan)
+        return Aggregates(frames, mean, peak, coverage, lacking > 0)
 
     def peaks(self) -> list[tuple[float, float]]:
         """The highest samples that lie at least an hour apart, as time and count."""
@@ -146,14 +163,3 @@ class Series:
             found.append((float(self.times[top]), float(counts[top])))
             counts[np.abs(self.times - self.times[top]) < PEAK_SPACING_S] = -1
         return found
-
-    def by_weekday_and_hour(self, zone: tzinfo) -> Values:
-        """(7, 24) means of the complete samples, Monday first; NaN where there are none."""
-        whole = self.where(~self.incomplete)
-        # Every zone's offset is a multiple of a quarter of an hour.
-        quarters, quarter_of = np.unique(whole.times // 900, return_inverse=True)
-        local = pd.to_datetime(quarters.astype(np.int64) * 900, unit="s", utc=True).tz_convert(zone)
-        cell = (local.day_of_week * 24 + local.hour).to_numpy(np.int64)[quarter_of]
-        with np.errstate(invalid="ignore"):
-            means = np.bincount(cell, whole.counts * whole.spans, 168) / np.bincount(cell, whole.spans, 168)
-        return np.asarray(means.reshape(7, 24), np.float64)

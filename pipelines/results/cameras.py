@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from datetime import UTC, tzinfo
 from functools import cache
 
 from cpnet.cameras.config import Cameras
@@ -51,6 +52,18 @@ def kept_cameras(table: CountsTable) -> Cameras:
     }
     named = {name: source.named[name] for name, source in sources.items()}
     return replace(cameras, named=named | cameras.named, groups=groups | cameras.groups)
+
+
+def cameras_for(table: CountsTable, cameras_file: Location | None) -> Cameras:
+    """Read the cameras file that was named, or else the kept ones."""
+    return read_cameras(cameras_file) if cameras_file else kept_cameras(table)
+
+
+def display_zone(table: CountsTable, cameras_file: Location | None) -> tzinfo:
+    """Return the zone to show rows in. They open even if an older cpnet kept a file that this one refuses."""
+    with nullcontext() if cameras_file else suppress(UsageError):
+        return cameras_for(table, cameras_file).display_timezone
+    return UTC
 
 
 def _index(folder: str) -> dict[str, str]:

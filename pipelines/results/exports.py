@@ -3,15 +3,17 @@
 import csv
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from itertools import chain
+from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from pipelines import storage
-from pipelines.results.query import COLUMNS, rows_of
+from pipelines.results.query import BATCH_ROWS, rows_of
 from pipelines.results.table import Row
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -19,22 +21,59 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def export(batches: pa.RecordBatchReader, destination: str) -> None:
     """Write the rows as Parquet or as CSV, by the destination's extension."""
-    if not destination.lower().endswith(".parquet"):
-        write_csv(destination, COLUMNS, map(_flat, rows_of(batches)))
-        return
-    with storage.replacing(storage.canonical(destination)) as file, pq.ParquetWriter(file, batches.schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
+    with storage.replacing(storage.canonical(destination)) as file:
+        if destination.lower().endswith(".parquet"):
+            with pq.ParquetWriter(file, batches.schema) as writer:
+                for batch in rebatched(batches):
+                    writer.write_batch(batch)
+        elif "flags" in batches.schema.names:
+            _write_rows(file, batches.schema.names, map(_flat, rows_of(batches)))
+        else:
+            texts = (with_times_as_text(batch, _cell) for batch in rebatched(batches))
+            for number, batch in enumerate(chain([with_times_as_text(_empty(batches.schema), _cell)], texts)):
+                pa.csv.write_csv(batch, file, pa.csv.WriteOptions(include_header=not number))
+
+
+def rebatched(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Join small batches, as each costs time and a Parquet row group."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= BATCH_ROWS:
+            yield pa.concat_batches(waiting)
+            waiting = []
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
+def with_times_as_text(batch: pa.RecordBatch, spell: Callable[[Any], Any]) -> pa.RecordBatch:
+    """Spell the values of the columns of times and of text, once for each that differs."""
+
+    def spelt(column: pa.Array) -> pa.Array:
+        if not (pa.types.is_timestamp(column.type) or pa.types.is_string(column.type)):
+            return column
+        encoded = column.dictionary_encode()
+        return pa.array(list(map(spell, encoded.dictionary.to_pylist())), pa.string()).take(encoded.indices)
+
+    return pa.record_batch(list(map(spelt, batch.columns)), names=batch.schema.names)
+
+
+def _empty(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pylist([], schema)
 
 
 def write_csv(destination: str, columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write a CSV file in which no text can run as a formula."""
     with storage.replacing(storage.canonical(destination)) as file:
-        text = io.TextIOWrapper(file, "utf-8", newline="")
-        writer = csv.writer(text)
-        writer.writerow(columns)
-        writer.writerows(map(_cell, row) for row in rows)
-        text.detach()
+        _write_rows(file, columns, rows)
+
+
+def _write_rows(file: IO[bytes], columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows(map(_cell, row) for row in rows)
+    text.detach()
 
 
 def _flat(row: Row) -> Iterable[Any]:

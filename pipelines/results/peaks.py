@@ -1,9 +1,13 @@
-"""Each camera's fullest frame of each day, with its density overlay. They are stored only on request."""
+"""Pictures that are kept on request: each camera's fullest frame of a day, and of each spell over a limit."""
 
 import io
 import json
-from dataclasses import dataclass, replace
-from datetime import date, datetime
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -12,58 +16,109 @@ from cpnet.labels.scenes import NO_CAMERA, safe_name
 from cpnet.media.pictures import encoded
 from pipelines import storage
 from pipelines.results.table import Row, results_folder
+from pipelines.storage import File
 
-PEAKS_FOLDER = "peaks"
-LONGEST_SIDE = 560
+PEAKS_FOLDER, RETENTION_FILE = "peaks", "retention.json"
+LONGEST_SIDE = 1280
+SPELL_MINUTES = 15
+OWN_NAME = re.compile(r"\d{4}-\d\d-\d\d(T\d\d\.\d\dZ)?\.jpg")
+DEFAULT_RETENTION = timedelta(days=30)
 
 
 @dataclass(frozen=True)
 class Peak:
-    """A camera's fullest frame of a day."""
+    """A picture that is the highest of some period."""
 
-    camera: str | None
     timestamp: datetime
     count: float
+    """For a spell over a limit, the count as a share of that limit."""
     model: str
     jpeg: bytes
     region: str | None = None
     """A hash of the part that was counted."""
 
     @classmethod
-    def of(cls, row: Row, region: str, picture: Image.Image) -> Peak:
+    def of(cls, row: Row, count: float, region: str, picture: Image.Image) -> Peak:
         """Encode a row's picture, with the row's facts in its JPEG comment."""
-        facts = json.dumps([row["timestamp"].isoformat(), row["count"], row["model"], region])
-        jpeg = encoded(picture, comment=facts)
-        return cls(row["camera"], row["timestamp"], row["count"], row["model"], jpeg, region)
+        facts = json.dumps([row["timestamp"].isoformat(), count, row["model"], region])
+        return cls(row["timestamp"], count, row["model"], encoded(picture, comment=facts), region)
 
 
-def read_peak(folder: str, camera: str | None, utc_day: date) -> Peak | None:
-    """Read a camera's stored peak frame of that day, if there is one."""
-    if (jpeg := storage.read_if_there(_url(folder, camera, utc_day))) is None:
+class _Retention(NamedTuple):
+    since: float
+    """What was stored before there was a period is kept, until one is stated."""
+    stated_s: float | None
+
+
+def day_url(folder: Location, camera: str | None, utc_day: date) -> str:
+    """Return where a camera's fullest frame of a day is kept."""
+    return f"{_folder(folder)}/{safe_name(camera or NO_CAMERA)}/{utc_day}.jpg"
+
+
+def spell_url(folder: Location, camera: str | None, moment: datetime) -> str:
+    """Return where the frame is kept that was furthest over a limit, in the quarter of an hour about a UTC moment."""
+    minute = moment.minute // SPELL_MINUTES * SPELL_MINUTES
+    return day_url(folder, camera, moment.date()).removesuffix(".jpg") + f"T{moment:%H}.{minute:02}Z.jpg"
+
+
+def read_peak(url: str) -> Peak | None:
+    """Read a kept picture, if it is there."""
+    if (jpeg := storage.read_if_there(url)) is None:
         return None
     timestamp, count, model, *region = json.loads(Image.open(io.BytesIO(jpeg)).info["comment"])
-    return Peak(camera, datetime.fromisoformat(timestamp), count, model, jpeg, *region)
+    return Peak(datetime.fromisoformat(timestamp), count, model, jpeg, *region)
 
 
-def keep_if_highest(folder: str, peak: Peak, recount: bool = False) -> None:
-    """Store the frame, unless its day has a fuller one. In a recount, that one must be of the same model and region."""
-    stored = read_peak(folder, peak.camera, peak.timestamp.date())
+def keep_if_highest(url: str, peak: Peak, recount: bool = False) -> None:
+    """Store the frame, unless a higher one is there. In a recount, that one must be of the same model and region."""
+    stored = read_peak(url)
     is_outdated = stored and recount and (stored.model != peak.model or stored.region not in (None, peak.region))
     if not stored or is_outdated or stored.count < peak.count or stored.timestamp == peak.timestamp:
-        storage.write(_url(folder, peak.camera, peak.timestamp.date()), peak.jpeg)
+        storage.write(url, peak.jpeg)
 
 
-def copy_peak(folder: str, old_camera: str | None, camera: str, utc_day: date) -> None:
-    """Give a renamed camera its picture of a day. That of frames without a camera may be of any."""
-    if old_camera and (peak := read_peak(folder, old_camera, utc_day)):
-        keep_if_highest(folder, replace(peak, camera=camera))
+def copy_peaks(folder: str, old_camera: str | None, camera: str, utc_days: list[date]) -> None:
+    """Give a renamed camera its pictures of these days. Those of frames without a camera may be of any."""
+    old, new = (f"{_folder(folder)}/{safe_name(name or NO_CAMERA)}/" for name in (old_camera, camera))
+    days = set(map(str, utc_days))
+    for file in _pictures(old.rstrip("/")) if old_camera else ():
+        if (name := file.url.removeprefix(old))[:10] in days and (peak := read_peak(file.url)):
+            keep_if_highest(new + name, peak)
+
+
+def kept_urls(folder: Location) -> Iterator[str]:
+    """List the kept pictures."""
+    return (file.url for file in _pictures(_folder(folder)))
 
 
 def has_peaks(folder: Location) -> bool:
     """Tell whether any are stored."""
-    url = f"{results_folder(folder)}/{PEAKS_FOLDER}"
-    return bool(storage.filesystem(url).exists(url))
+    return bool(storage.filesystem(url := _folder(folder)).exists(url))
 
 
-def _url(folder: str, camera: str | None, utc_day: date) -> str:
-    return f"{results_folder(folder)}/{PEAKS_FOLDER}/{safe_name(camera or NO_CAMERA)}/{utc_day}.jpg"
+def expire_peaks(folder: Location, stated: timedelta | None) -> int:
+    """Delete the pictures that were stored longer ago than the period, and return their number.
+
+    A period that was once stated holds until another is.
+    """
+    stored = storage.read_if_there(url := f"{_folder(folder)}/{RETENTION_FILE}")
+    retention = _Retention(**json.loads(stored)) if stored else _Retention(time.time() - 60, None)
+    retention = retention._replace(stated_s=stated.total_seconds()) if stated is not None else retention
+    if (content := json.dumps(retention._asdict()).encode()) != stored:
+        storage.write(url, content)
+    since, period_s = (
+        (retention.since, DEFAULT_RETENTION.total_seconds()) if retention.stated_s is None else (0, retention.stated_s)
+    )
+    expired = [file.url for file in _pictures(_folder(folder)) if since <= file.modified_s < time.time() - period_s]
+    for own in expired:
+        storage.filesystem(own).rm_file(own)
+    return len(expired)
+
+
+def _folder(folder: Location) -> str:
+    return f"{results_folder(folder)}/{PEAKS_FOLDER}"
+
+
+def _pictures(url: str) -> Iterator[File]:
+    files = storage.walk(url) if storage.filesystem(url).exists(url) else ()
+    return (file for file in files if OWN_NAME.fullmatch(file.url.rpartition("/")[2]))

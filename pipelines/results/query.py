@@ -50,6 +50,13 @@ def read_results(
     return pa.RecordBatchReader.from_batches(rows.schema, ordered())
 
 
+def with_local_time(batches: pa.RecordBatchReader, zone: tzinfo) -> pa.RecordBatchReader:
+    """Add the column `local_time`: the timestamp in that zone."""
+    local = pa.field("local_time", pa.timestamp("us", str(zone)))
+    extended = (batch.append_column(local, batch["timestamp"].cast(local.type)) for batch in batches)
+    return pa.RecordBatchReader.from_batches(batches.schema.append(local), extended)
+
+
 def rows_of(batches: pa.RecordBatchReader) -> Iterator[Row]:
     """Yield each row as a dictionary."""
     for batch in batches:

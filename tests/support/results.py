@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from playwright.sync_api import sync_playwright
 
 from pipelines.results.table import SCHEMA
 
 START = datetime(2025, 1, 6, tzinfo=UTC)  # A Monday.
+SCRIPT = "</script><script>alert(1)</script><img src=x onerror=alert(2)>"
 
 
 def minutes_table(camera, minutes, counts, **columns):
@@ -31,6 +33,8 @@ def minutes_table(camera, minutes, counts, **columns):
 @contextmanager
 def browser_page(width=1280, **options):
     """A page in Chromium, and a list that collects its errors, dialogs and requests for anything but the file."""
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not on the PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page, complaints = browser.new_page(viewport={"width": width, "height": 900}, **options), []

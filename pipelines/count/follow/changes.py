@@ -7,7 +7,7 @@ from typing import NamedTuple
 import duckdb
 import pyarrow as pa
 
-from pipelines.results.peaks import copy_peak
+from pipelines.results.peaks import copy_peaks
 from pipelines.results.profiles import copy_profiles
 from pipelines.results.table import SCHEMA, CountsTable, sql_in
 
@@ -42,8 +42,8 @@ UPDATE renewed SET retry = true WHERE is_changed AND file IN (
 )
 """
 RENAMED_DAYS = """
-SELECT DISTINCT old_camera, camera, timestamp::DATE FROM renewed
-WHERE camera IS DISTINCT FROM old_camera AND timestamp IS NOT NULL
+SELECT old_camera, camera, list(DISTINCT timestamp::DATE) FROM renewed
+WHERE camera IS DISTINCT FROM old_camera AND timestamp IS NOT NULL GROUP BY old_camera, camera
 """
 # One name that becomes several stood for several views.
 RENAMED_CAMERAS = """
@@ -101,8 +101,8 @@ class Changes:
         database.register("stored", self._table.scan(SCHEMA.names, sql_in("path_day", days)))
         database.execute(RENEW)
         database.execute(CONTESTED)
-        for old, new, day in database.execute(RENAMED_DAYS).fetchall():
-            copy_peak(self._table.url, old, new, day)
+        for old, new, own_days in database.execute(RENAMED_DAYS).fetchall():
+            copy_peaks(self._table.url, old, new, own_days)
         for old, new, models in database.execute(RENAMED_CAMERAS).fetchall():
             copy_profiles(self._table.url, old, new, models)
         rows = database.sql("SELECT * EXCLUDE (old_camera, is_changed) FROM renewed").to_arrow_reader(BATCH)

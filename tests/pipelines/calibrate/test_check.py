@@ -19,7 +19,7 @@ def check(count, run, tmp_path):
         assert outcome.status == status, outcome.err
         if status:
             return outcome.err
-        return json.loads(re.search('id="page">(.*?)</script>', (tmp_path / "check.html").read_text())[1])["frames"]
+        return json.loads(re.search('id="data">(.*?)</script>', (tmp_path / "check.html").read_text())[1])["frames"]
 
     return check
 

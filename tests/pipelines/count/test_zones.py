@@ -9,7 +9,7 @@ from PIL import Image
 from cpnet.weights import encode_weights, read_weights
 from pipelines.datasets.preparation import load_labelled
 from pipelines.datasets.synthetic import crowd
-from pipelines.results.peaks import read_peak
+from pipelines.results.peaks import day_url, read_peak
 from pipelines.results.table import CountsTable
 from tests.support.footage import write_photo
 
@@ -122,7 +122,7 @@ def test_a_recount_keeps_what_was_stored_and_renews_the_peak(count, site, tmp_pa
     assert count(*site, "--recount") == {"counted": 3}
     rows = {Path(row["source"]).name: row for row in CountsTable.open(count.out).rows("true")}
     assert {name for name, row in rows.items() if not (row["density"] and row["points"])} == {"plain.jpg"}
-    assert read_peak(str(count.out), "gate", date(2025, 1, 10)).count == rows["9.jpg"]["count"]
+    assert read_peak(day_url(count.out, "gate", date(2025, 1, 10))).count == rows["9.jpg"]["count"]
 
 
 def test_redrawn_zones_and_a_polygon_begun_elsewhere_are_no_new_settings(count, run, site, tmp_path):

@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -11,46 +10,7 @@ from pipelines import storage
 from pipelines.report.series import Series
 from pipelines.results.table import CountsTable
 from tests.support.footage import crowd_frames, write_video
-from tests.support.results import browser_page, minutes_table
-
-SCRIPT = "</script><script>alert(1)</script><img src=x onerror=alert(2)>"
-CAMERAS = f"""
-display_timezone: Europe/Berlin
-alert_after: 5m
-cameras:
-  gate:
-    size: [10, 10]
-    limit: 50
-    zones:
-      '{SCRIPT}': {{polygon: [[0, 0], [5, 0], [5, 5]], area_m2: 10, limit: 3/m2}}
-  '=cmd()':
-  '{SCRIPT}':
-groups:
-  site: {{cameras: [gate, '=cmd()'], limit: 100}}
-"""
-
-
-@pytest.fixture(scope="module")
-def report(run, tmp_path_factory):
-    """Ten hours, in which each thing that can go wrong does so once."""
-    folder = tmp_path_factory.mktemp("report")
-    table, minutes = CountsTable.create(str(folder)), np.arange(600)
-    gate = np.full(600, 20.0)
-    gate[60:70], gate[65], gate[100:103], gate[200:230] = 80, 90, 70, 999
-    flags = [["dark", "blank"] if 200 <= minute < 230 else [] for minute in minutes]
-    zones = [[{"name": SCRIPT, "count": count / 2}] for count in gate]
-    models = ["first" if minute < 300 else "second" for minute in minutes]
-    table.commit(minutes_table("gate", minutes, gate, flags=flags, zones=zones, model=models), None)
-    present = np.r_[0:400, 460:600]
-    hashes = [str(min(minute, 500) if minute <= 520 else minute) for minute in present]
-    table.commit(minutes_table("=cmd()", present, np.full(len(present), 30), frame_hash=hashes), None)
-    failure = {"status": ["failed"], "source": [f"{SCRIPT}.mp4"], "error": ["cut short"], "timestamp": [None]}
-    table.commit(minutes_table("gate", [0], [np.nan], **failure), None)
-    (folder / "cameras.yaml").write_text(CAMERAS)
-    outputs = ("--csv", folder / "a.csv", "--breaches", folder / "b.json")
-    outcome = run("report", folder, "--cameras", folder / "cameras.yaml", *outputs)
-    assert outcome.out.splitlines()[-1] == f"Report: {folder}/report.html", outcome.err
-    return folder
+from tests.support.results import SCRIPT, minutes_table
 
 
 def test_breaches_are_those_that_last_and_flagged_frames_raise_none(report):
@@ -74,33 +34,6 @@ def test_aggregates_leave_out_flagged_frames_show_gaps_and_keep_text_as_text(rep
     at_eight = {row["name"]: row for row in rows if row["start"] == "2025-01-06T08:00:00+01:00" and not row["zone"]}
     assert (at_eight["'=cmd()"]["mean"], at_eight["'=cmd()"]["frames"]) == ("", "0")
     assert (at_eight["site"]["mean"], at_eight["site"]["incomplete"]) == ("20.0", "True")
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not on the PATH")
-@pytest.mark.parametrize("width", [1280, 375])
-def test_the_page_in_a_browser(report, width):
-    with browser_page(width) as (page, complaints):
-        page.goto((report / "report.html").as_uri())
-        faults = [row.split("\t")[:3] for row in page.locator("#faults tbody tr").all_inner_texts()]
-        assert faults == [
-            [SCRIPT, "missing", "10 h"],
-            ["=cmd()", "missing", "1 h"],
-            ["gate", "dark", "30 min"],
-            ["=cmd()", "frozen", "20 min"],
-        ]
-        assert page.locator("#failures td").first.inner_text() == f"{SCRIPT}.mp4"
-        for card in page.locator(".occupancy").all():
-            card.locator(".charts").scroll_into_view_if_needed()
-            card.locator(".week .main-svg").first.wait_for()
-        gate = page.locator(".occupancy").last
-        assert "from Mon 6 Jan 06:00, second" in gate.inner_text()
-        gate.locator("input").last.check()
-        chart = gate.locator(".timeline").evaluate("e => ({peak: e.data[0].y, marks: e.layout.shapes.map(s => s.x0)})")
-        assert (max(filter(None, chart["peak"])), chart["peak"].count(None)) == (45, 2 * 30)
-        assert chart["marks"][0].startswith("2025-01-06T06:00")
-        assert gate.locator(".week").evaluate("e => e.data[0].z[0].slice(0, 2)") == [None, 10]
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert complaints == []
 
 
 def test_filters_and_a_period_without_frames(run, report, tmp_path):
@@ -128,7 +61,7 @@ def test_peak_frames_are_stored_only_on_request(count, run, tmp_path, keep, plac
     count(tmp_path / "in", "--cameras", tmp_path / "c.yaml", *keep)
     assert "Limits exceeded: 1" in run("report", count.out, "--html", tmp_path / "r.html").out
     assert (tmp_path / "r.html").read_text().count('<img alt="A peak frame') == len(keep)
-    assert sum(file.url.endswith(".jpg") for file in storage.walk(place.url)) == len(keep)
+    assert sum(file.url.endswith(".jpg") for file in storage.walk(place.url)) == 2 * len(keep)
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=60), st.integers(1, 4))
@@ -192,3 +125,24 @@ def test_of_two_frames_of_one_moment_the_fuller_stands_and_brief_breaches_are_ta
     counts = np.ravel([(20, 150 if minute < 10 or minute == 15 else 20) for minute in range(30)])
     out, (breach,) = findings({"a": (np.repeat(np.arange(30), 2), counts)}, "cameras: {a: {limit: 100}}")
     assert (breach["duration_s"], "for under 5 min: 1" in out) == (600, True)
+
+
+def test_video_that_was_sampled_more_rarely_than_the_file_says_still_shows_its_breach(findings):
+    minutes = np.arange(0, 600, 15)
+    counts, video = np.where(minutes // 60 == 2, 300, 10), {"offset_s": 60.0 * minutes}
+    out, (breach,) = findings({"a": (minutes, counts, video)}, "every: 1m\ncameras: {a: {limit: 100}}")
+    assert (breach["duration_s"], "missing: 0" in out) == (3600, True)
+
+
+def test_a_breach_is_certain_only_if_the_low_ends_are_one_too(findings):
+    counts = np.repeat([10, 110, 10, 150, 10, 150], 10)
+    lows = {"low": np.r_[counts[:50] - 20.0, 60, 130, [60] * 8]}
+    _, breaches = findings({"a": (np.arange(60), counts, lows)}, "cameras: {a: {limit: 100}}")
+    assert [b["certainty"] for b in sorted(breaches, key=lambda b: b["start"])] == ["possible", "certain", "possible"]
+
+
+def test_frames_that_are_hard_to_judge_can_raise_a_breach_but_not_end_one(findings):
+    flags = {"flags": [["distant"] * (minute >= 10) for minute in range(30)]}
+    counts = np.repeat([10, 900, 10], 10)
+    _, (breach,) = findings({"a": (np.arange(30), counts, flags)}, "cameras: {a: {limit: 100}}")
+    assert (breach["peak"], breach["incomplete"]) == (900, True)

@@ -1,0 +1,102 @@
+"""Each place's trusted counts over a period. The report, `status` and `results --by` all start from these."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cpnet.cameras.config import DEFAULT_EVERY, Cameras
+from pipelines.report.load import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER, CameraFrames, Results
+from pipelines.report.series import LONGEST_INTERVAL_S, Mask, Series
+
+FROZEN_FRAMES = 3
+FROZEN_S = 30
+
+
+@dataclass(frozen=True)
+class Track:
+    """The counts of a camera, of one of its zones, or of a group."""
+
+    zone: str | None
+    limit: float | None
+    area_m2: float | None
+    series: Series
+
+
+@dataclass(frozen=True)
+class CameraTracks:
+    """A camera's frames, and the tracks of those that can be trusted."""
+
+    name: str
+    frames: CameraFrames
+    everything: Series
+    frozen: Mask
+    tracks: list[Track]
+    """The whole view's first."""
+
+
+@dataclass(frozen=True)
+class GroupTrack:
+    """A group's total."""
+
+    name: str
+    members: tuple[str, ...]
+    track: Track
+
+
+def period_of(results: Results, cameras: Cameras) -> tuple[float, float]:
+    """Return the period's start and end. An open one is at the first or the last frame of any camera."""
+    since, until = (own and own.timestamp() for own in (results.window.since, results.window.until))
+    now = time.time()
+    if not results.last:
+        return since or until or now, max(min(until or now, now), since or 0)
+    newest, camera = results.last
+    frames = results.frames_about(camera, newest, 9 * LONGEST_INTERVAL_S)
+    last = newest + float(_series(cameras, camera, frames).spans[-1])
+    # What has not happened yet is not missing.
+    return since or results.first or newest, min(until, max(now, last)) if until else last
+
+
+def tracks_of(results: Results, cameras: Cameras) -> Iterator[CameraTracks | GroupTrack]:
+    """Yield each camera, and each group as soon as its cameras have passed."""
+    waiting = {name: group for name, group in cameras.groups.items() if set(group.cameras) <= set(results.cameras)}
+    members: dict[str, Series] = {}
+    for name, frames in results.frames(results.cameras):
+        yield (own := _camera(cameras, name, frames))
+        members[name] = own.tracks[0].series
+        for title in [title for title, group in waiting.items() if members.keys() >= set(group.cameras)]:
+            group = waiting.pop(title)
+            parts = [members[member] for member in group.cameras]
+            total = Series.total(parts, min((part.interval_s for part in parts if len(part.times)), default=1.0))
+            areas = [cameras.settings_of(member).view.area_m2 or 0 for member in group.cameras]
+            yield GroupTrack(title, group.cameras, Track(None, group.limit, sum(areas) if all(areas) else None, total))
+        members = {
+            key: kept for key, kept in members.items() if any(key in group.cameras for group in waiting.values())
+        }
+
+
+def _series(cameras: Cameras, name: str, frames: CameraFrames) -> Series:
+    every = cameras.settings_of(name).every
+    return Series.of(frames.time, frames.count, every.total_seconds(), every != DEFAULT_EVERY, frames.is_video)
+
+
+def _camera(cameras: Cameras, name: str, frames: CameraFrames) -> CameraTracks:
+    view, everything = cameras.settings_of(name).view, _series(cameras, name, frames)
+    frozen = _frozen(everything, frames)
+    trusted = ~frames.having(DARK | BLANK | OTHER) & ~frozen
+    series = replace(everything, incomplete=frames.having(HAS_MOVED | DOUBTFUL), lows=frames.low).where(trusted)
+    tracks, defined = [Track(None, view.limit, view.area_m2, series)], {zone.name: zone for zone in view.zones}
+    for zone_name in defined | frames.zones:
+        counts = frames.zones.get(zone_name, np.full(len(trusted), np.nan))
+        limit, area = (zone.limit, zone.area_m2) if (zone := defined.get(zone_name)) else (None, None)
+        tracks.append(Track(zone_name, limit, area, series.with_counts(counts[trusted])))
+    return CameraTracks(name, frames, everything, frozen, tracks)
+
+
+def _frozen(series: Series, frames: CameraFrames) -> Mask:
+    """Frames that only repeat the one before, for long enough that it is no accident. The first of them is real."""
+    frozen = np.zeros(len(frames.time), bool)
+    for run in series.runs(frames.repeats & ~frames.having(DARK | BLANK)):
+        frozen[run] = run.stop - run.start >= FROZEN_FRAMES - 1 and series.spans[run].sum() >= FROZEN_S
+    return frozen
