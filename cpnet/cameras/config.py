@@ -4,11 +4,12 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import yaml
 
@@ -94,6 +95,9 @@ def parse_every(text: str) -> timedelta:
 
 def parse_zone(name: str) -> ZoneInfo:
     """Look up a time zone by its IANA name, in any letter case."""
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):  # Listing all zones takes a tenth of a second.
+        if re.fullmatch("[A-Z][A-Za-z]+/[A-Z][A-Za-z_]+|UTC", name):
+            return ZoneInfo(name)
     zones = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
     if name.strip().lower() not in zones:
         raise UsageError(f"{name!r} is not a time zone such as UTC or Europe/Berlin{hint(name, zones.values())}")
@@ -123,7 +127,7 @@ def parse_cameras(content: bytes, file_name: str, every: timedelta | None = None
     `every`, from the command line, replaces the file's general interval but not a camera's own.
     """
     try:
-        root = yaml.compose(content, yaml.BaseLoader)
+        root = yaml.compose(content, yaml.CBaseLoader)
         if root is None:
             raise UsageError("line 1: the file is empty")
         check_size(root)

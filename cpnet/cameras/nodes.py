@@ -63,7 +63,7 @@ def as_typed(content: bytes) -> Any:
             return {key: plain(own) for key, own in mapping(node).items()}
         return list(map(plain, node.value)) if isinstance(node, yaml.SequenceNode) else node.value
 
-    return plain(root) if (root := yaml.compose(content, yaml.BaseLoader)) else {}
+    return plain(root) if (root := yaml.compose(content, yaml.CBaseLoader)) else {}
 
 
 def sequence(node: yaml.Node, expected: str, lengths: range = range(1, 10_000)) -> list[yaml.Node]:

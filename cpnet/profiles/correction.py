@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 Counts = NDArray[np.float64]
 MIN_CHECKS = 10
@@ -90,7 +90,7 @@ def learn_correction(ways: Counts, truth: Counts, checked_on: date) -> tuple[int
         held_out[~fitted] = curve(ways[way, ~fitted])
     errors = held_out - truth
     typical = math.sqrt(np.mean(np.square(errors / (held_out + 1) ** ERROR_POWER)))
-    spread = max(float(stdtrit(len(truth) - 1, (1 + COVERAGE) / 2)) * typical, LEAST_SPREAD)
+    spread = max(float(scipy.special.stdtrit(len(truth) - 1, (1 + COVERAGE) / 2)) * typical, LEAST_SPREAD)
     way, curve = _choose(ways, truth)
     return way, Correction(curve, spread, float(np.abs(errors).sum() / max(truth.sum(), 1)), len(truth), checked_on)
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from cpnet.media.pictures import Floats
 from cpnet.profiles.glimpse import COLUMNS, ROWS, Glimpse
@@ -97,4 +97,4 @@ def _are_alike(textures: Floats, empty: NDArray[np.int8]) -> Mask:
 def _around(values: Floats | Mask, side: int) -> Floats:
     """Sums over a square of blocks about each."""
     maps = values.reshape(-1, ROWS, COLUMNS).astype(np.float32)
-    return np.asarray(ndimage.uniform_filter(maps, (1, side, side)) * side**2).reshape(values.shape)
+    return np.asarray(scipy.ndimage.uniform_filter(maps, (1, side, side)) * side**2).reshape(values.shape)

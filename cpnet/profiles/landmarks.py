@@ -6,9 +6,9 @@ from enum import Enum
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import fft, ndimage
 
 from cpnet.profiles.glimpse import SIZE, Glimpse
 
@@ -54,7 +54,7 @@ class Landmarks:
         frame = _unit(frame)
         if np.vdot(self.edges, frame).real > PLAINLY_SAME * self.usual:
             return Match.SAME
-        by_shift = fft.fftshift(fft.ifft2(fft.fft2(frame) * self._zoomed_spectra).real, axes=(1, 2))
+        by_shift = scipy.fft.fftshift(scipy.fft.ifft2(scipy.fft.fft2(frame) * self._zoomed_spectra).real, axes=(1, 2))
         in_place = by_shift[0, *(slice(s // 2 - SHAKE_CELLS, s // 2 + SHAKE_CELLS + 1) for s in (HEIGHT, WIDTH))].max()
         least = max(CHANCE, TOO_FAINT * self.usual)
         if by_shift.max() > max(least, CLEARLY_BETTER * in_place):
@@ -64,8 +64,8 @@ class Landmarks:
     @cached_property
     def _zoomed_spectra(self) -> Edges:
         middle = np.array([HEIGHT - 1, WIDTH - 1]) / 2
-        zoomed = [ndimage.affine_transform(self.edges, [1 / z] * 2, middle * (1 - 1 / z), order=1) for z in ZOOMS]
-        return np.asarray(fft.fft2(list(map(_unit, zoomed))).conj())
+        zoomed = [scipy.ndimage.affine_transform(self.edges, [1 / z] * 2, middle * (1 - 1 / z), order=1) for z in ZOOMS]
+        return np.asarray(scipy.fft.fft2(list(map(_unit, zoomed))).conj())
 
 
 def learn_landmarks(frames: Sequence[Edges]) -> tuple[Landmarks | None, list[Match]]:
@@ -90,7 +90,7 @@ def learn_landmarks(frames: Sequence[Edges]) -> tuple[Landmarks | None, list[Mat
 
 def _detail(edges: Edges) -> Edges:
     """Broad areas of one direction, such as planks or kerbs, would fit at any shift."""
-    return np.asarray(edges - ndimage.uniform_filter(edges, 5))
+    return np.asarray(edges - scipy.ndimage.uniform_filter(edges, 5))
 
 
 def _unit(edges: Edges) -> Edges:

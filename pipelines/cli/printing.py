@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from pipelines.logs import escaped
-from pipelines.results.exports import rebatched, with_times_as_text
-from pipelines.results.query import COLUMNS
+from pipelines.results.exports import with_times_as_text
+from pipelines.results.query import COLUMNS, rebatched
 from pipelines.results.scratch import scratch_database
 from pipelines.results.table import Row
 
@@ -22,7 +22,7 @@ def row_printer(as_json: bool, zone: tzinfo) -> Callable[[dict[str, Any]], None]
 def print_periods(batches: pa.RecordBatchReader, as_json: bool) -> None:
     """Print the rows of `results --by`. There may be millions, so DuckDB formats them."""
     layout = "{:<25}  {:>8}  {:>8}  {:>8}  {:>8}  {}"
-    figures = "".join(f"coalesce(format('{{:.1f}}', {own}), '-'), " for own in ("mean", "peak", "peak_per_m2"))
+    figures = "".join(f"coalesce(format('{{:.2f}}', {own}), '-'), " for own in ("mean", "peak", "peak_per_m2"))
     place = """coalesce("group" || ' (group)', concat_ws(' / ', coalesce(camera, '-'), zone))"""
     line = (
         "to_json(periods)"

@@ -30,6 +30,7 @@ def results(
     to: Annotated[str | None, text_option("FILE", "Write a .csv or .parquet file.")] = None,
 ) -> None:
     """Print or export counted rows, or their means and peaks by period."""
+    from cpnet.runtime.hardware import keep_freed_memory
     from pipelines.cli.printing import print_periods, row_printer
     from pipelines.report.periods import read_periods
     from pipelines.results.cameras import display_zone
@@ -42,6 +43,7 @@ def results(
     if to is not None and not to.lower().endswith((".csv", ".parquet")):
         raise UsageError(f"--to {to} must end in .csv or .parquet")
     if by is not None:
+        keep_freed_memory()
         batches = read_periods(folder, by, since=since, until=until, only=only or [], cameras=cameras_file)
         export(batches, to) if to else print_periods(batches, as_json)
         return

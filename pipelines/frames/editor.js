@@ -1,5 +1,4 @@
 const COLOURS = { zones: ["#00e5ff", "#ffd600", "#76ff03", "#ff4081", "#ff9100", "#b388ff"], exclude: ["#ff5a4f"], roi: ["#9aa7b4"], ground: ["#ff9100"] };
-const TITLES = { zones: "Zone", exclude: "Excluded", roi: "The region that is counted", ground: "Ground points" };
 const HELP = "Choose a shape, then drag it or its corners. Drag a side's middle for a new corner; double-click a corner to remove it. Arrow keys move a corner that has the focus. People are counted where their heads are.";
 const view = byId("view"), undone = [];
 const numbers = (points) => points.map((point) => point.map(Number));
@@ -131,7 +130,7 @@ function list() {
     const fields = {
       zones: () => [field("Zone", shape, "name"), field("Limit", shape, "limit"), field("m²", shape, "area_m2")],
       exclude: () => [field("Excluded", shape, "name")],
-      roi: () => [TITLES.roi],
+      roi: () => ["The region that is counted"],
       ground: () => shape.metres.flatMap((point, at) => [field(`${"ABCD"[at]}: east`, point, 0), field("north", point, 1)]),
     }[shape.kind]();
     const remove = Object.assign(make("button", {}, "Remove"), { onclick: () => change(() => (current().shapes.splice(number, 1), (chosen = null), (isDrawing = false))) });

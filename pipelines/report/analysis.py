@@ -8,8 +8,9 @@ import numpy as np
 
 from cpnet.cameras.config import Cameras
 from pipelines.report.findings import CAMERA_FAULTS, Finding, Inspection
-from pipelines.report.load import Change, Listing, Results
+from pipelines.report.load import Listing, Results
 from pipelines.report.periods import clock_edges
+from pipelines.report.rows import Change
 from pipelines.report.series import DAY_S, HOUR_S, Aggregates, Values
 from pipelines.report.tracks import CameraTracks, GroupTrack, Track, tracks_of
 

@@ -54,7 +54,7 @@ def build_report(
     findings: Location | None = None,
 ) -> Report:
     """Write the report on the results in `folder`, with the values that the options of `cpnet report` take."""
-    analysis = analyse(*open_period(folder, since, until, only, cameras, alert_after))
+    analysis = analyse(*open_period(folder, since, until, only, cameras, alert_after, with_changes=True))
     url = storage.canonical(html or f"{results_folder(folder)}/report.html")
     storage.write(url, page.render(analysis, results_folder(folder), url).encode())
     found = exports.findings(analysis.inspection)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from cpnet.cameras.config import Cameras
-from pipelines.report.load import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER, Results
+from pipelines.report.load import Results
+from pipelines.report.rows import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER
 from pipelines.report.series import Episode, Series
 from pipelines.report.tracks import CameraTracks, GroupTrack, Track, period_of
 from pipelines.report.wording import lasting, people
@@ -67,7 +68,7 @@ class Finding:
         if not (breach := self.breach):
             return f"failed: {self.cause}" if self.cause else DESCRIPTIONS.get(self.kind, self.kind)
         peak = people(breach.episode.peak, breach.limit)
-        density = f" ({breach.episode.peak / breach.area_m2:.1f}/m²)" if breach.area_m2 else ""
+        density = f" ({breach.episode.peak / breach.area_m2:.2f}/m²)" if breach.area_m2 else ""
         return (
             f"{peak} people{density} against a limit of {people(breach.limit, breach.episode.peak)}; {breach.certainty}"
         )

@@ -32,7 +32,8 @@ function drawComparison() {
   const sides = ["first", "second"].map((side) => ({ ...places[byId(`${side}-place`).value], day: byId(`${side}-day`).value }));
   const scale = measure(...sides.map(({ place }) => place)), byHour = sides[0].day !== "";
   const lines = sides.map((side, number) => {
-    const all = buckets(side, side.place.mean, scale), midnight = Number(side.day);
+    const lacking = new Set(side.place.incomplete);
+    const all = buckets(side, side.place.mean, scale, (at) => !lacking.has(at)), midnight = Number(side.day);
     const ofDay = all.map(([start, end, value]) => [wallClock(start) - midnight, wallClock(start) - midnight + end - start, value]);
     const label = titleOf(side) + (byHour ? `, ${dayOf(midnight)}` : "");
     return { label, colour: ["#1a5fa8", "#d9620a"][number], buckets: byHour ? ofDay : all };

@@ -139,15 +139,18 @@ class Series:
 
     def sums(self, edges: Values, values: Values, add: np.ufunc = np.add) -> Values:
         """Add up a value of each sample between each pair of edges. Samples beyond the ends go to the outer buckets."""
-        bounds = np.r_[0, self.times.searchsorted(edges[1:-1]), len(self.times)][: len(edges)]
+        bounds = self._bounds(edges)
         sums, is_filled = np.zeros(len(bounds) - 1), np.diff(bounds) > 0
         sums[is_filled] = add.reduceat(values, bounds[:-1][is_filled])
         return sums
 
+    def _bounds(self, edges: Values) -> NDArray[np.int64]:
+        return np.concatenate([[0], self.times.searchsorted(edges[1:-1]), [len(self.times)]])[: len(edges)]
+
     def aggregate(self, edges: Values) -> Aggregates:
         """Compute the mean, peak and coverage between each pair of edges."""
-        frames, seconds = self.sums(edges, np.ones(len(self.times))).astype(np.int64), self.sums(edges, self.spans)
-        lacking = self.sums(edges, self.spans * self.incomplete)
+        frames, seconds = np.diff(self._bounds(edges)), self.sums(edges, self.spans)
+        lacking = self.sums(edges, self.spans * self.incomplete) if self.incomplete.any() else 0 * seconds
         with np.errstate(invalid="ignore", divide="ignore"):
             mean = self.sums(edges, self.counts * self.spans) / seconds
             coverage = np.nan_to_num(np.minimum(1, (seconds - lacking) / np.diff(edges)))

@@ -74,13 +74,14 @@ def open_period(
     only: Sequence[str],
     cameras: Location | None,
     alert_after: str | None,
+    with_changes: bool = False,
 ) -> tuple[Results, Cameras, float]:
     """Read the options that `status` and `report` share: the results, the cameras and the least seconds to list."""
     table = CountsTable.open_existing(folder)
     known = cameras_for(table, cameras)
     least = known.alert_after if alert_after is None else parse_duration(alert_after)
     window = Window.parse(since, until, known.display_timezone)
-    return Results(table, window, only, list(known.named)), known, least.total_seconds()
+    return Results(table, window, only, list(known.named), with_changes), known, least.total_seconds()
 
 
 def read_status(

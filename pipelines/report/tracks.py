@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cpnet.cameras.config import DEFAULT_EVERY, Cameras
-from pipelines.report.load import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER, CameraFrames, Results
-from pipelines.report.series import LONGEST_INTERVAL_S, Mask, Series
+from pipelines.report.load import Results
+from pipelines.report.rows import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER, CameraFrames
+from pipelines.report.series import Mask, Series
 
 FROZEN_FRAMES = 3
 FROZEN_S = 30
@@ -52,7 +53,7 @@ def period_of(results: Results, cameras: Cameras) -> tuple[float, float]:
     if not results.last:
         return since or until or now, max(min(until or now, now), since or 0)
     newest, camera = results.last
-    frames = results.frames_about(camera, newest, 9 * LONGEST_INTERVAL_S)
+    ((_, frames),) = results.frames([camera])
     last = newest + float(_series(cameras, camera, frames).spans[-1])
     # What has not happened yet is not missing.
     return since or results.first or newest, min(until, max(now, last)) if until else last

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import chain
 from typing import IO, Any
@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from pipelines import storage
-from pipelines.results.query import BATCH_ROWS, rows_of
+from pipelines.results.query import rebatched, rows_of
 from pipelines.results.table import Row
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -32,18 +32,6 @@ def export(batches: pa.RecordBatchReader, destination: str) -> None:
             texts = (with_times_as_text(batch, _cell) for batch in rebatched(batches))
             for number, batch in enumerate(chain([with_times_as_text(_empty(batches.schema), _cell)], texts)):
                 pa.csv.write_csv(batch, file, pa.csv.WriteOptions(include_header=not number))
-
-
-def rebatched(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    """Join small batches, as each costs time and a Parquet row group."""
-    waiting: list[pa.RecordBatch] = []
-    for batch in batches:
-        waiting.append(batch)
-        if sum(map(len, waiting)) >= BATCH_ROWS:
-            yield pa.concat_batches(waiting)
-            waiting = []
-    if waiting:
-        yield pa.concat_batches(waiting)
 
 
 def with_times_as_text(batch: pa.RecordBatch, spell: Callable[[Any], Any]) -> pa.RecordBatch:

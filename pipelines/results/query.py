@@ -57,6 +57,18 @@ def with_local_time(batches: pa.RecordBatchReader, zone: tzinfo) -> pa.RecordBat
     return pa.RecordBatchReader.from_batches(batches.schema.append(local), extended)
 
 
+def rebatched(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Join small batches, as each costs time and a Parquet row group."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= BATCH_ROWS:
+            yield pa.concat_batches(waiting)
+            waiting = []
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
 def rows_of(batches: pa.RecordBatchReader) -> Iterator[Row]:
     """Yield each row as a dictionary."""
     for batch in batches:

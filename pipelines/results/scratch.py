@@ -3,10 +3,12 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import pyarrow as pa
+
+if TYPE_CHECKING:
+    import duckdb
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "memory_limit": "400MB",
@@ -19,6 +21,8 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 @contextmanager
 def scratch_database() -> Iterator[duckdb.DuckDBPyConnection]:
     """Open a database for the block, with bounded memory and times in UTC."""
+    import duckdb
+
     with (
         tempfile.TemporaryDirectory(prefix="cpnet-") as folder,
         duckdb.connect(config=SETTINGS | {"temp_directory": folder}) as database,

@@ -15,7 +15,7 @@ from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundErr
 
 from cpnet.errors import CpnetError, UsageError, describe
 from cpnet.files import Location
-from cpnet.media.times import day_in_path
+from cpnet.media.times import Window, day_in_path
 from pipelines import storage
 
 log = logging.getLogger(__name__)
@@ -160,6 +160,16 @@ class CountsTable:
         """Yield the rows that match the SQL `predicate`, as dictionaries."""
         for batch in self.scan(columns, predicate):
             yield from batch.to_pylist()
+
+    def rows_at_most(self, window: Window) -> int:
+        """Bound the number of rows in a period, by the files' statistics alone."""
+        files = pa.table(self._delta.get_add_actions(flatten=True))
+        sizes, firsts, lasts = (
+            files[name].to_pylist() if name in files.column_names else [None] * len(files)
+            for name in ("num_records", "min.timestamp", "max.timestamp")
+        )
+        spans = zip(sizes, firsts, lasts, strict=True)
+        return sum(size or 0 for size, first, last in spans if not (first and window.excludes(first, last)))
 
     def _columns(self) -> set[str]:
         return {field.name for field in self._delta.schema().fields}

@@ -47,7 +47,7 @@ def test_findings_sort_and_filter_and_names_stay_text(report, width):
         ]
         assert rows == [
             ("gate", "90 people against a limit of 50", "10 min"),
-            (f"gate / {SCRIPT}", "45 people (4.5/m²) against a limit of 30", "10 min"),
+            (f"gate / {SCRIPT}", "45 people (4.50/m²) against a limit of 30", "10 min"),
             ("site", "120 people against a limit of 100", "10 min"),
             (SCRIPT, "missing", "10 h"),
             ("=cmd()", "missing", "1 h"),
@@ -76,9 +76,9 @@ def test_one_range_for_all_charts_and_values_by_mouse_and_keys(report):
         def point_at(share):
             page.mouse.move(box["x"] + 42 + share * (box["width"] - 50), box["y"] + 100)
 
-        point_at(0.0513)
+        point_at(0.0524)
         page.mouse.down()
-        point_at(0.2009)
+        point_at(0.2016)
         page.mouse.up()
         assert (page.input_value("#from"), page.input_value("#to")) == ("2025-01-06T01:30", "2025-01-06T03:00")
         assert "dark" not in [row[2] for row in cells(page)]
