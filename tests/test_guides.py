@@ -9,9 +9,10 @@ import pytest
 
 from pipelines.datasets.synthetic import write_dataset
 from pipelines.footage.cameras_file import read_cameras
+from tests.support.cameras import frame
 from tests.support.data import REPOSITORY
 from tests.support.datasets import write_pair
-from tests.support.footage import crowd_frames, write_photo, write_video
+from tests.support.footage import write_photo, write_video
 
 DOCS = REPOSITORY / "docs"
 
@@ -26,7 +27,7 @@ def follow(run, guide, training=(), after=lambda words: None):
     assert commands
     for program, *words in commands:
         outcome = run(*words, *(training if words[0] == "train" else ()))
-        assert (program, outcome.status) == ("cpnet", 0), f"{words}: {outcome.out} {outcome.err}"
+        assert (program, outcome.status) == ("cpnet", 4 if words[0] == "status" else 0), f"{words}: {outcome.out} {outcome.err}"
         after(words)
 
 
@@ -35,16 +36,25 @@ def site(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("cameras.yaml").write_text(blocks("guides/operator.md", "yaml")[0])
     for number, (camera, day) in enumerate((camera, day) for camera in ("gate", "hall") for day in (10, 11, 12)):
-        frames = crowd_frames(lambda frame, number=number: 20 + 6 * frame + number)
+
+        def frames(minute, number=number):
+            return frame(8 * number + minute, 20 + 6 * minute + number, view=number // 3)
+
         write_video(
             tmp_path / f"archive/{camera}/2025-01-{day}/08.00.00.mp4", times=list(range(0, 480, 60)), draw=frames
         )
 
 
 def test_the_operators_guide(run):
-    follow(run, "operator")
+    def count_the_frames(words):
+        if words[0] == "check":
+            images = re.findall(r'"image":"(.*?)"', Path("check.html").read_text())
+            Path("counts.csv").write_text("image,count\n" + "".join(f"{image},30\n" for image in images))
+
+    follow(run, "operator", after=count_the_frames)
+    assert all(row["low"] is not None for row in run("results", "results", "--camera", "gate", "--json").rows)
     assert len(Path("gate.csv").read_text().splitlines()) == 1 + 3 * 8
-    assert all(Path(made).exists() for made in ("zone-check/gate.png", "results/report.html", "breaches.json"))
+    assert all(Path(made).exists() for made in ("zone-check/gate.png", "results/report.html", "incident.mp4"))
 
 
 @pytest.mark.slow
@@ -80,7 +90,7 @@ def test_the_manuals_python_examples():
     assert Path(names["report"].url).exists()
 
 
-@pytest.mark.parametrize("page", ["cameras.md", "zones.md"])
+@pytest.mark.parametrize("page", ["cameras.md", "zones.md", "alerts.md"])
 def test_the_manuals_cameras_files_are_valid(page):
     for example in blocks(page, "yaml"):
         Path("cameras.yaml").write_text(example)
