@@ -27,7 +27,9 @@ def follow(run, guide, training=(), after=lambda words: None):
     assert commands
     for program, *words in commands:
         outcome = run(*words, *(training if words[0] == "train" else ()))
-        assert (program, outcome.status) == ("cpnet", 4 if words[0] == "status" else 0), f"{words}: {outcome.out} {outcome.err}"
+        assert (program, outcome.status) == ("cpnet", 4 if words[0] == "status" else 0), (
+            f"{words}: {outcome.out} {outcome.err}"
+        )
         after(words)
 
 

@@ -9,10 +9,9 @@ from cpnet.errors import UsageError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 # Any other service is addressed by a token.
-OPEN_SCHEMES = re.compile(r"(jsons?|forms?|xmls?|mailtos?|ntfys?|syslog|rsyslog)://", re.IGNORECASE)
-TYPED_SECRET = re.compile(
-    r"://[^/@:]*:[^/@$]+@|[?&][^=&]*(pass|token|key|secret|auth)[^=&]*=[^$&]+(&|$)", re.IGNORECASE
-)
+OPEN_SCHEMES = re.compile(r"jsons?|forms?|xmls?|mailtos?|ntfys?|r?syslog", re.IGNORECASE)
+SECRET_OPTION = re.compile(r"[?&][^=&]*(?:pass|token|key|secret|auth)[^=&]*=([^&]*)", re.IGNORECASE)
+FILLED = "\0"
 
 
 @dataclass(frozen=True)
@@ -22,10 +21,15 @@ class Address:
     text: str
 
     def __post_init__(self) -> None:
-        has_variable = VARIABLE.search(self.text)
-        if "://" not in self.text and not has_variable:
+        scheme, is_url, rest = VARIABLE.sub(FILLED, self.text).partition("://")
+        if not is_url and not scheme.startswith(FILLED):
             raise UsageError("expected an Apprise URL, such as json://host/path or slack://${SLACK_TOKEN}")
-        if TYPED_SECRET.search(self.text) or not (has_variable or OPEN_SCHEMES.match(self.text)):
+        authority = re.split("[/?]", rest)[0]
+        user, has_password, password = authority.rpartition("@")[0].partition(":")
+        secrets = SECRET_OPTION.findall(rest) + [password] * bool(has_password)
+        secrets += [user] * bool(scheme.startswith("ntfy") and user and not has_password)
+        lacks_token = is_url and not OPEN_SCHEMES.fullmatch(scheme) and FILLED not in scheme + authority
+        if lacks_token or any(secret != FILLED for secret in secrets):
             raise UsageError("this file is stored with the results, so write a password or token as ${NAME}")
 
     def with_secrets(self) -> str:

@@ -29,10 +29,10 @@ def calibrate_new_cameras(
     for group in listed.cameras(with_work=not job.output.recount):
         for camera, own in _drawn(job, listed, group):
             places[camera] = max(own, places.get(camera, []), key=len)
-    lessons = [
-        Lesson(camera, job.profile_settings(camera), own, stored_checks(job.output.folder, table, camera), None, True)
-        for camera, own in sorted(places.items())
-    ]
+    lessons = []
+    for camera, own in sorted(places.items()):
+        checks = stored_checks(job.output.folder, table, job.footage.cameras, camera)
+        lessons.append(Lesson(camera, job.profile_settings(camera), own, checks, is_automatic=True))
     for learnt in learn_all(job, weights, lessons):
         keep(job.output.folder, job, learnt)
         if learnt.profile:

@@ -72,7 +72,7 @@ def write_check_page(folder: Location, html: Location, only: Sequence[str] = (),
 def _frames(
     folder: Location, table: CountsTable, cameras: Cameras, camera: str | None, number: int
 ) -> Iterator[dict[str, Any]]:
-    done = {check[:3] for check in stored_checks(folder, table, camera)}
+    done = {check[:3] for check in stored_checks(folder, table, cameras, camera)}
     rows = [row for row in recent_rows(table, camera) if Place.of(row)[:3] not in done]
     # Recorders delete old footage. On a disk it costs nothing to ask; elsewhere the spares make up for it.
     rows = [row for row in rows if not storage.is_local(row["file"]) or os.path.exists(row["file"])]

@@ -47,6 +47,9 @@ class Learnt:
     """Why no sight was learnt."""
     frames: int = 0
     moved: int = 0
+    moved_at: list[float] = field(default_factory=list)
+    in_view_at: list[float] = field(default_factory=list)
+    """Unix times of the frames that show another view, and this one."""
     is_brief: bool = False
     fixture_people: float = 0.0
     picture: bytes | None = None
@@ -82,6 +85,10 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
     else:
         learnt.profile = Profile(lesson.camera, lesson.settings, sight, correction)
         learnt.moved, learnt.fixture_people = footage.moved, float(footage.surplus(sight).sum())
+        for own in seen:
+            if own.time:
+                is_moved = own.observation.raw_count(sight) is None
+                (learnt.moved_at if is_moved else learnt.in_view_at).append(own.time.timestamp())
         learnt.picture = encoded(footage.picture(sight)) if learnt.fixture_people else None
         # Without a profile, a frame of another view has a count too; but it is no evidence about this view.
         checked = [(check, own) for check, own in checked if own.raw_count(sight) is not None]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
 from cpnet.files import Location
 from cpnet.weights import Weights
@@ -14,6 +15,7 @@ from pipelines.cluster.executor import LocalLimits, map_with_counter
 from pipelines.count.job import Job
 from pipelines.progress import progress
 from pipelines.results.profiles import Check, fixtures_picture_url, read_checks, write_profile
+from pipelines.results.settings import region_hash
 from pipelines.results.table import CountsTable, sql_camera, sql_in
 
 LOCAL_CAMERAS = {
@@ -48,9 +50,9 @@ def keep(folder: Location, job: Job, learnt: Learnt) -> None:
         write_profile(folder, model, learnt.profile)
 
 
-def stored_checks(folder: Location, table: CountsTable | None, camera: str | None) -> list[Check]:
-    """Read a camera's checks. Rows follow their files, so they tell where a checked frame has gone."""
-    checks = read_checks(folder, camera)
+def stored_checks(folder: Location, table: CountsTable | None, cameras: Cameras, camera: str | None) -> list[Check]:
+    """Read a camera's checks of its present region. The rows tell where a checked frame has gone."""
+    checks = [check for check in read_checks(folder, camera) if check.region == region_hash(cameras, camera)]
     if not table or not (hashes := {check.frame_hash for check in checks if check.frame_hash}):
         return checks
     where = f"{sql_camera(camera)} AND {sql_in('frame_hash', hashes)}"

@@ -1,8 +1,8 @@
 """`cpnet calibrate`: learns the cameras of some footage, and corrects those that a person has checked."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 
 from cpnet import DEFAULT_MODEL
 from cpnet.cameras.config import DEFAULT_EVERY
@@ -14,7 +14,7 @@ from pipelines.calibrate.drawing import FRAMES, LISTED_FILES, draw_places, sprea
 from pipelines.calibrate.lesson import Learnt, Lesson, correction_of
 from pipelines.calibrate.lessons import keep, learn_all, stored_checks
 from pipelines.calibrate.places import Place
-from pipelines.calibrate.stored import Way, correct_rows, recent_rows, stored_counts
+from pipelines.calibrate.stored import RECENT_DAYS, Corrections, Way, Ways, correct_rows, recent_rows, stored_counts
 from pipelines.calibrate.typed import Known, Typed
 from pipelines.cluster.sharing import require_lasting
 from pipelines.count.job import Execution, Footage, Job, Model, Output
@@ -84,9 +84,9 @@ def calibrate_cameras(
         own = _correct_profiles(job, folder, table, learnt)
         outcome.cameras.append(_outcome(job, folder, learnt, own))
         if own:
-            corrections[learnt.lesson.camera] = own
+            corrections[learnt.lesson.camera] = Corrections(own, _other_views(job, learnt))
     if table and corrections:
-        outcome.corrected_rows = correct_rows(table, corrections)
+        outcome.corrected_rows = correct_rows(table, Ways(job), corrections)
     if table and outcome.corrected_rows:
         table.compact()
     return outcome
@@ -95,13 +95,14 @@ def calibrate_cameras(
 def _lessons(job: Job, folder: Location, table: CountsTable | None, typed: Typed | None) -> tuple[Job, list[Lesson]]:
     places: dict[str | None, list[Place]] = {}
     new: dict[str | None, list[Check]] = {}
-    today = datetime.now(job.footage.cameras.display_timezone).date()
     if job.footage.sources:
         with plan(job, table, Summary()) as planned:
             job, listed = planned.job, planned.listed
             if typed:
                 in_sources = (Known(url, url, camera) for url, camera in listed.urls())
-                new = typed.checks((own for part in (_in_results(table), in_sources) for own in part), today)
+                new = typed.checks(
+                    (own for part in (_in_results(table), in_sources) for own in part), job.footage.cameras
+                )
             for group in listed.cameras():
                 for camera, own in draw_places(job, listed.sample(group, job.footage.window, LISTED_FILES)).items():
                     places[camera] = max(own, places.get(camera, []), key=len)
@@ -109,13 +110,13 @@ def _lessons(job: Job, folder: Location, table: CountsTable | None, typed: Typed
             raise UsageError(f"nothing to learn from in {', '.join(job.footage.sources)}: it has no readable frames")
     elif typed:
         job = job.with_profiles()
-        new = typed.checks(_in_results(table), today)
+        new = typed.checks(_in_results(table), job.footage.cameras)
     for camera in new.keys() - places.keys():
         rows = recent_rows(table, camera) if table else []
         places[camera] = spread(list(map(Place.of, rows)), lambda place: place.timestamp, FRAMES)
     lessons = []
     for camera in sorted(places, key=lambda camera: camera or ""):
-        checks = _merged(stored_checks(folder, table, camera), new.get(camera, []))
+        checks = _merged(stored_checks(folder, table, job.footage.cameras, camera), new.get(camera, []))
         if camera in new:
             write_checks(folder, camera, checks)
         lessons.append(Lesson(camera, job.profile_settings(camera), places[camera], checks, job.profiles.get(camera)))
@@ -146,17 +147,32 @@ def _correct_profiles(job: Job, folder: Location, table: CountsTable | None, lea
     hashed = {check[:3]: check for check in learnt.checks}
     write_checks(folder, camera, [hashed.get(check[:3], check) for check in checks])
     model = job.model_named(camera).name
-    counted = stored_counts(table, camera, checks) if table and (learnt.counted or not learnt.checks) else {}
+    counted = stored_counts(table, Ways(job), camera, checks) if table and (learnt.counted or not learnt.checks) else {}
     for sight, own in learnt.counted.items():
-        counted[model, sight] = max(own, counted.get((model, sight), []), key=len)
+        counted[Way(model, sight)] = max(own, counted.get(Way(model, sight), []), key=len)
     corrections = {way: correction for way, own in counted.items() if (correction := correction_of(own))}
     if learnt.profile and learnt.profile.correction:
-        corrections[model, learnt.profile.sight_name] = learnt.profile.correction
-    for (own_model, sight), correction in corrections.items():
+        corrections[Way(model, learnt.profile.sight_name)] = learnt.profile.correction
+    for (own_model, sight, other_settings), correction in corrections.items():
         profile = read_profile(folder, own_model, camera) or Profile(camera, learnt.lesson.settings, None)
-        if profile.sight_name == sight and profile.correction != correction:
+        if not other_settings and profile.sight_name == sight and profile.correction != correction:
             write_profile(folder, own_model, replace(profile, correction=correction))
     return corrections
+
+
+def _other_views(job: Job, learnt: Learnt) -> list[tuple[float, float]]:
+    """The periods in which the camera may have shown another view: beyond its footage, and about its moves."""
+    since, until = (own and own.timestamp() for own in (job.footage.window.since, job.footage.window.until))
+    times = [place.timestamp.timestamp() for place in learnt.lesson.places if place.timestamp]
+    periods = []
+    if since or times:
+        periods.append((-math.inf, since or min(times) - RECENT_DAYS * 86400))
+    if until or times:
+        periods.append((until or max(times) + RECENT_DAYS * 86400, math.inf))
+    for moved in learnt.moved_at:
+        before = max((time for time in learnt.in_view_at if time < moved), default=-math.inf)
+        periods.append((before + 0.001, min((time for time in learnt.in_view_at if time > moved), default=math.inf)))
+    return periods
 
 
 def _outcome(job: Job, folder: Location, learnt: Learnt, corrections: dict[Way, Correction]) -> CameraOutcome:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,11 @@ from cpnet.profiles.correction import Correction
 from cpnet.profiles.profile import MOVED, profile_name
 from pipelines.calibrate.lesson import Counted
 from pipelines.calibrate.places import PLACE_COLUMNS, Place
+from pipelines.count.job import Job
 from pipelines.results.profiles import Check
 from pipelines.results.scratch import scratch_database
 from pipelines.results.table import SCHEMA, CountsTable, Row, sql_camera, sql_in
 
-Way = tuple[str, str]
-"""The model, and the name of the sight."""
 RECENT_DAYS, SAMPLED_ROWS, FULLEST_ROWS = 30, 4000, 40
 RECENT = f"""
 CREATE TABLE recent AS SELECT * FROM counted WHERE NOT list_has_any(flags, ['dark', 'blank', 'damaged', '{MOVED}'])
@@ -28,6 +28,35 @@ UNION (FROM recent ORDER BY count DESC, source, offset_s LIMIT {FULLEST_ROWS}) O
 """
 
 
+class Way(NamedTuple):
+    """How frames were counted, as far as that changes their error."""
+
+    model: str
+    sight: str
+    other_settings: str = ""
+    """Of rows without a sight, if they are not the job's: the region or the size cap may have differed."""
+
+
+class Ways:
+    """Tells how a row was counted."""
+
+    def __init__(self, job: Job) -> None:
+        self._own = {settings.partition(".")[0] for settings in job.known_hashes}
+
+    def __call__(self, model: str, profile: str | None, settings: str) -> Way:
+        """Take it from these columns."""
+        sight, others = (profile or "").partition("+")[0], (settings or "").partition(".")[0]
+        return Way(model, sight, "" if sight or others in self._own else others)
+
+
+class Corrections(NamedTuple):
+    """What a camera's stored rows are corrected by."""
+
+    by_way: dict[Way, Correction]
+    other_views: list[tuple[float, float]]
+    """Periods in which rows without a sight, which cannot show a move, are left alone."""
+
+
 def recent_rows(table: CountsTable, camera: str | None) -> list[Row]:
     """Sample the clear frames of a camera's last month, with its fullest among them."""
     columns = [*PLACE_COLUMNS, "count", "flags", "frame_hash"]
@@ -37,51 +66,55 @@ def recent_rows(table: CountsTable, camera: str | None) -> list[Row]:
         return list(database.sql(SAMPLE).to_arrow_table().to_pylist())
 
 
-def stored_counts(table: CountsTable, camera: str | None, checks: Sequence[Check]) -> dict[Way, Counted]:
+def stored_counts(table: CountsTable, ways: Ways, camera: str | None, checks: Sequence[Check]) -> dict[Way, Counted]:
     """Find the checked frames' rows, by how they were counted."""
     by_name = {Place(*check[:3]).name: check for check in checks}
     where = f"status = 'ok' AND {sql_camera(camera)} AND {sql_in('source', {check.source for check in checks})}"
     counted = defaultdict(list)
-    for row in table.rows(where, [*PLACE_COLUMNS, "model", "profile", "count", "raw_count", "flags", "frame_hash"]):
+    for row in table.rows(
+        where, [*PLACE_COLUMNS, "model", "profile", "settings", "count", "raw_count", "flags", "frame_hash"]
+    ):
         check = by_name.get(Place.of(row).name)
         if check and MOVED not in row["flags"] and check.frame_hash in (None, row["frame_hash"]):
             raw = row["count"] if row["raw_count"] is None else row["raw_count"]
-            counted[row["model"], _sight_name(row["profile"])].append((check, raw))
+            counted[ways(row["model"], row["profile"], row["settings"])].append((check, raw))
     return {way: sorted(own, key=lambda pair: pair[0][:2]) for way, own in counted.items()}
 
 
-def correct_rows(table: CountsTable, corrections: Mapping[str | None, Mapping[Way, Correction]]) -> int:
+def correct_rows(table: CountsTable, ways: Ways, corrections: Mapping[str | None, Corrections]) -> int:
     """Rewrite the rows that these cameras have corrections for, a partition at a time. Returns their number."""
     theirs = f"status = 'ok' AND ({' OR '.join(map(sql_camera, corrections))})"
     days = {day for batch in table.scan(["path_day"], theirs) for day in batch["path_day"].unique().to_pylist()}
     total = 0
     for day in sorted(days):
         where = f"{sql_in('path_day', [day])} AND ({theirs}) IS TRUE"
-        corrected = [_corrected(batch, corrections) for batch in table.scan(SCHEMA.names, where)]
+        corrected = [_corrected(batch, ways, corrections) for batch in table.scan(SCHEMA.names, where)]
         if changed := sum(number for _, number in corrected):
             table.commit(pa.Table.from_batches([batch for batch, _ in corrected], SCHEMA), where)
             total += changed
     return total
 
 
-def _sight_name(profile: str | None) -> str:
-    return (profile or "").partition("+")[0]
-
-
 def _corrected(
-    batch: pa.RecordBatch, corrections: Mapping[str | None, Mapping[Way, Correction]]
+    batch: pa.RecordBatch, ways: Ways, corrections: Mapping[str | None, Corrections]
 ) -> tuple[pa.RecordBatch, int]:
     places = defaultdict(list)
-    described = zip(*(batch[name].to_pylist() for name in ("camera", "model", "profile", "flags")), strict=True)
-    for place, (camera, model, profile, flags) in enumerate(described):
+    described = zip(
+        *(batch[name].to_pylist() for name in ("camera", "model", "profile", "settings", "flags")), strict=True
+    )
+    for place, (*described_as, flags) in enumerate(described):
         if MOVED not in flags:
-            places[camera, model, profile].append(place)
+            places[*described_as].append(place)
     raw = pc.coalesce(batch["raw_count"], batch["count"]).to_numpy()
     figures = np.array([batch[name].to_numpy(zero_copy_only=False) for name in ("count", "low", "high")])
     before, names, changed = figures[0].copy(), np.array(batch["profile"].to_pylist(), object), 0
-    for (camera, model, profile), own in places.items():
-        correction = corrections[camera].get((model, _sight_name(profile)))
-        if correction and (name := profile_name(_sight_name(profile), correction)) != profile:
+    seconds = batch["timestamp"].cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+    for (camera, model, profile, settings), listed in places.items():
+        way, own = ways(model, profile, settings), np.array(listed)
+        for start, end in () if way.sight else corrections[camera].other_views:
+            own = own[~((start <= seconds[own]) & (seconds[own] < end))]
+        correction = corrections[camera].by_way.get(way)
+        if correction and (name := profile_name(way.sight, correction)) != profile:
             figures[:, own], names[own] = correction(raw[own]), name
             changed += len(own)
     gains = np.divide(figures[0], before, out=np.ones_like(before), where=before > 0)

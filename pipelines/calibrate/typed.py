@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import date
+from datetime import datetime
 from typing import NamedTuple
 
+from cpnet.cameras.config import Cameras
 from cpnet.errors import UsageError
 from cpnet.files import Location, read_bytes
 from cpnet.labels.tools.annotation import Annotation
@@ -16,6 +17,7 @@ from pipelines import storage
 from pipelines.calibrate.places import Place
 from pipelines.footage.kinds import Kind, kind_of
 from pipelines.results.profiles import Check
+from pipelines.results.settings import region_hash
 
 MAX_BYTES, MAX_COUNTS, MAX_PEOPLE = 8 * 2**20, 10_000, 1_000_000
 MOMENT = re.compile(r"(.*?)(?:#t=(\d+(?:\.\d+)?))?", re.DOTALL)
@@ -45,8 +47,9 @@ class Typed:
         if len(self._rows) > MAX_COUNTS:
             raise UsageError(f"{file} is over the limit of {MAX_COUNTS:,} counts")
 
-    def checks(self, known: Iterable[Known], today: date) -> dict[str | None, list[Check]]:
+    def checks(self, known: Iterable[Known], cameras: Cameras) -> dict[str | None, list[Check]]:
         """Find each row's frame among the `known`, and give the checks by camera."""
+        today = datetime.now(cameras.display_timezone).date()
         by_name: dict[str, dict[str, Known]] = {posixpath.basename(_parts(row)[0]): {} for row in self._rows}
         for own in known:
             if (same_name := by_name.get(_plain(own.source.rpartition("/")[2]))) is not None:
@@ -59,7 +62,7 @@ class Typed:
                 raise UsageError(f"{row.where}: name a picture, or a video's second as in clip.mp4#t=12")
             if (people := row.count or 0) > MAX_PEOPLE:
                 raise UsageError(f"{row.where}: {people} is over the limit of {MAX_PEOPLE:,} people")
-            check = Check(match.source, match.file, offset_s, people, today)
+            check = Check(match.source, match.file, offset_s, people, today, region_hash(cameras, match.camera))
             if found[match.camera].setdefault(Place(*check[:3]).name, check) != check:
                 raise UsageError(f"{row.where}: {row.image} has another count in an earlier line; keep one")
         return {camera: list(checks.values()) for camera, checks in found.items()}

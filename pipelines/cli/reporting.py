@@ -101,7 +101,7 @@ def status(
         print(json.dumps(found.as_json(), default=datetime.isoformat))
     else:
         lines = [escaped(f"{own['severity']}: {own['message']}") for own in found.findings]
-        print(*lines or [f"All is well with {len(found.newest):,} cameras."], sep="\n")
+        print(*lines or [found.all_clear()], sep="\n")
     if prometheus:
         storage.write(storage.canonical(prometheus), found.as_prometheus())
     owed = 0

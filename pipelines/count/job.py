@@ -20,7 +20,7 @@ from pipelines.footage.cameras_file import read_cameras
 from pipelines.footage.kinds import Kind, kind_of
 from pipelines.models import registry
 from pipelines.results.profiles import read_profiles
-from pipelines.results.settings import joined, outline, zones_hash
+from pipelines.results.settings import joined, outline, region_hash, zones_hash
 
 
 class Extras(NamedTuple):
@@ -161,7 +161,7 @@ class Job:
 
     def profile_settings(self, camera: str | None) -> str:
         """Hash what a camera's profile was learnt under, besides the model."""
-        return digest(outline(self.footage.cameras.settings_of(camera).view.counted), self.model_named(camera).max_side)
+        return digest(region_hash(self.footage.cameras, camera), self.model_named(camera).max_side)
 
     def with_profiles(self) -> Self:
         """The same job, with the stored profiles that hold for its models and settings."""

@@ -4,7 +4,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from filelock import FileLock
@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 STATE_FILE = "alerts.json"
 MAX_MESSAGES = 50
 # A daily `--since 1d` leaves a gap between one period's end and the next one's start.
-GAP_BETWEEN_PERIODS_S = 6 * 3600
-NIGHTLY_LOOKS_BACK = timedelta(days=3)
+GAP_BETWEEN_PERIODS_S, FIRST_SAMPLE_S = 6 * 3600, 900
+NIGHTLY_LOOKS_BACK = timedelta(days=31)
 
 
 @dataclass
@@ -37,9 +37,11 @@ class Alert:
     start: float | None
     end: float | None
     is_ongoing: bool
+    severity: str
     title: str
     body: str
-    owed: list[str]
+    """Both are emptied once every address has them."""
+    sent: list[str] = field(default_factory=list)
     """Hashes of addresses."""
 
 
@@ -51,22 +53,25 @@ def notify(folder: Location, inspection: Inspection) -> int:
     url = f"{results_folder(folder)}/{STATE_FILE}"
     with FileLock(cpnet_home() / f"alerts-{digest(url)}.lock"):
         alerts = _read(url)
-        alerts += _new(alerts, inspection, list(addresses))
+        alerts += list(_new(alerts, inspection))
 
         def save() -> None:
+            for alert in alerts:
+                if addresses.keys() <= set(alert.sent):
+                    alert.title = alert.body = ""
             storage.write(url, json.dumps(list(map(asdict, alerts))).encode())
 
         save()
         for number, (name, address) in enumerate(addresses.items(), start=1):
             try:
-                _deliver([alert for alert in alerts if name in alert.owed], name, address, save)
+                _deliver([alert for alert in alerts if alert.body and name not in alert.sent], name, address, save)
             except CpnetError as error:
                 log.warning(f"Alerts for `notify` entry {number} are kept for the next run: {error}")
-    return sum(bool(addresses.keys() & alert.owed) for alert in alerts)
+    return sum(bool(alert.body) for alert in alerts)
 
 
 def notify_after_count(folder: Location, cameras_file: Location | None, earliest: datetime | None) -> None:
-    """Alert on the last days, and on any older frames that were just counted. A failure only warns."""
+    """Alert on the last month, and on any older frames that were just counted. A failure only warns."""
     try:
         if (table := CountsTable.open(folder)) and cameras_for(table, cameras_file).notify:
             lately = datetime.now(UTC) - NIGHTLY_LOOKS_BACK
@@ -86,26 +91,28 @@ def _read(url: str) -> list[Alert]:
         raise UsageError(f"{url} is damaged; delete it, and the period's alerts are sent again") from None
 
 
-def _new(alerts: list[Alert], inspection: Inspection, addresses: list[str]) -> Iterator[Alert]:
+def _new(alerts: list[Alert], inspection: Inspection) -> Iterator[Alert]:
     """A finding grows, and a moving period cuts off its start, so it is known by its place and by overlap."""
-    known = defaultdict(list)
-    for alert in alerts:
+    known, ongoing = defaultdict(list), {id(alert) for alert in alerts if alert.is_ongoing}
+    for alert in reversed(alerts):
         known[alert.key].append(alert)
+        alert.is_ongoing &= (alert.end or 0) >= inspection.end
     for finding in inspection.findings:
         key, start, end = digest(finding.kind, finding.name, finding.zone), finding.start, finding.end
         is_ongoing = end is not None and end >= inspection.end
-        reach = GAP_BETWEEN_PERIODS_S if start is not None and start <= inspection.start + 3600 else 0
+        reach = GAP_BETWEEN_PERIODS_S if start is not None and start <= inspection.start + FIRST_SAMPLE_S else 0
         for alert in known[key]:
             if start is None or end is None or alert.start is None or alert.end is None or finding.kind == "failed":
                 break
-            if alert.start <= end and start <= alert.end + reach * alert.is_ongoing:
-                alert.is_ongoing = is_ongoing if end >= alert.end else alert.is_ongoing
+            has_worsened = finding.severity == "high" != alert.severity
+            if not has_worsened and alert.start <= end and start <= alert.end + reach * (id(alert) in ongoing):
                 alert.start, alert.end = min(alert.start, start), max(alert.end, end)
+                alert.is_ongoing |= is_ongoing
                 break
         else:
             title = " ".join(f"cpnet, {finding.severity}: {finding.kind} at {finding.place}".split())
             yield Alert(
-                key, start, end, is_ongoing, title, finding.line(inspection.cameras.display_timezone), [*addresses]
+                key, start, end, is_ongoing, finding.severity, title, finding.line(inspection.cameras.display_timezone)
             )
 
 
@@ -126,7 +133,5 @@ def _deliver(owed: list[Alert], name: str, address: Address, save: Callable[[], 
         if not sender.notify(body, title, apprise.NotifyType.WARNING, body_format=apprise.NotifyFormat.TEXT):
             raise CpnetError("its server could not be reached, or refused")
         for alert in batch:
-            alert.owed.remove(name)
-            if not alert.owed:
-                alert.title = alert.body = ""
+            alert.sent.append(name)
         save()

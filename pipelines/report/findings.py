@@ -12,7 +12,7 @@ import numpy as np
 from cpnet.cameras.config import Cameras
 from pipelines.report.load import Results
 from pipelines.report.rows import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER
-from pipelines.report.series import Episode, Series
+from pipelines.report.series import Episode
 from pipelines.report.tracks import CameraTracks, GroupTrack, Track, period_of
 from pipelines.report.wording import lasting, people
 
@@ -117,7 +117,7 @@ class Inspection:
         self.start, self.end = period_of(results, cameras)
         self.briefer_breaches = 0
         self.failed = results.failed()
-        self._is_open = not results.window.until
+        self._is_open, self._results = not results.window.until, results
         self.age_s = max(time.time() - self.end, 0) if results.last and self._is_open else None
         """Of the newest frame, if the period ends with that."""
         self._found = list(self._of_table(results))
@@ -170,9 +170,7 @@ class Inspection:
                 score = SCORES[kind] + 49 * (kind in CAMERA_FAULTS) * own.seconds / length
                 yield Finding(kind, camera.name, own.start, own.end, score)
         for track in camera.tracks[1:]:
-            for own in (
-                self._without_zone(series, frames.zones.get(track.zone or "")) if track.limit is not None else ()
-            ):
+            for own in self._without_zone(camera, track.zone or "") if track.limit is not None else ():
                 yield Finding("zone_not_counted", camera.name, own.start, own.end, 45, track.zone)
 
     def _is_being_written(self, camera: CameraTracks, gap: Episode) -> bool:
@@ -181,10 +179,12 @@ class Inspection:
         is_last = self._is_open and gap.end == self.end and len(camera.frames.time) > 0
         return bool(longest and is_last and gap.seconds <= (longest + SETTLING).total_seconds())
 
-    def _without_zone(self, series: Series, counts: np.ndarray | None) -> list[Episode]:
+    def _without_zone(self, camera: CameraTracks, zone: str) -> list[Episode]:
         """Frames from before a zone was drawn lack nothing."""
-        if counts is None:
-            return series.episodes(np.full(len(series.times), self._is_open), self.min_duration_s)
+        series = camera.everything
+        if (counts := camera.frames.zones.get(zone)) is None:
+            is_lacking = not self._results.has_zone_later(camera.name, zone)
+            return series.episodes(np.full(len(series.times), is_lacking), self.min_duration_s)
         return series.episodes(np.isnan(counts) & np.logical_or.accumulate(~np.isnan(counts)), self.min_duration_s)
 
     def _breaches(self, of: str, name: str, track: Track) -> Iterator[Finding]:
@@ -194,8 +194,9 @@ class Inspection:
         # A lower bound that is under the limit proves nothing, and so does not end a breach.
         series = series.where(above | ~series.incomplete)
         sure_at = np.array([own.start for own in series.episodes(series.lows > limit, self.min_duration_s)])
-        episodes = series.episodes(series.counts > limit, self.min_duration_s)
-        self.briefer_breaches += len(series.run_bounds(series.counts > limit)[0]) - len(episodes)
+        is_over = series.with_dips_bridged(series.counts > limit, self.min_duration_s)
+        episodes = series.episodes(is_over, self.min_duration_s)
+        self.briefer_breaches += len(series.run_bounds(is_over)[0]) - len(episodes)
         for own in episodes:
             is_certain = sure_at.searchsorted(own.start) < sure_at.searchsorted(own.end)
             breach = Breach(of, own, limit, track.area_m2, "certain" if is_certain else "possible")

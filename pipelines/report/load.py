@@ -17,7 +17,7 @@ from pipelines.report.rows import CHANGES, COLUMNS, CameraFrames, Rows, encode, 
 from pipelines.report.series import Values
 from pipelines.results.query import conditions
 from pipelines.results.scratch import scratch_database
-from pipelines.results.table import CountsTable, sql_camera, sql_in
+from pipelines.results.table import CountsTable, sql_camera, sql_in, sql_literal
 
 LISTED_FAILURES, LISTED_UNTIMED = 1000, 50
 REMEMBERED = timedelta(days=30)
@@ -82,6 +82,13 @@ class Results:
 
     def _read(self, which: str) -> Rows:
         return Rows(self.table.scan(self._columns, f"status = 'ok' AND {self._in_period} AND ({which})"))
+
+    def has_zone_later(self, camera: str, zone: str) -> bool:
+        """Tell whether the camera has a frame with that zone after the period."""
+        if not self.window.until:
+            return False
+        later = self.table.scan(["zones"], f"{sql_camera(camera)} AND timestamp >= {sql_literal(self.window.until)}")
+        return any(zone in encode(batch["zones"].flatten().field("name"))[0] for batch in later)
 
     def failed(self) -> Listing:
         """List the files that failed, with their causes and times. One without a time may belong to any period."""

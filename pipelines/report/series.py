@@ -14,6 +14,7 @@ SLACK = 1.5
 HOUR_S, DAY_S = 3600, 86400
 LONGEST_INTERVAL_S = 3600.0
 SLOWEST = 10
+FLICKERING_TIMES = 3
 PEAKS = 3
 PEAK_SPACING_S = 3600
 
@@ -117,6 +118,18 @@ class Series:
     def runs(self, mask: Mask) -> list[slice]:
         """The stretches of consecutive samples for which `mask` holds."""
         return [slice(first, last + 1) for first, last in zip(*self.run_bounds(mask), strict=True)]
+
+    def with_dips_bridged(self, mask: Mask, min_s: float) -> Mask:
+        """Join brief stretches that only shorter dips part, if they come to several times `min_s`."""
+        firsts, lasts = self.run_bounds(mask)
+        starts, ends = self.times[firsts], self.times[lasts] + self.spans[lasts]
+        lengths, bridged = ends - starts, mask.copy()
+        is_brief = lengths.round(3) < min_s
+        is_joined = is_brief[1:] & is_brief[:-1] & (starts[1:] - ends[:-1] < np.minimum(lengths[1:], lengths[:-1]))
+        for first, last in np.flatnonzero(np.diff(np.r_[False, is_joined, False])).reshape(-1, 2):
+            if lengths[first : last + 1].sum() >= FLICKERING_TIMES * min_s:
+                bridged[firsts[first] : lasts[last] + 1] = True
+        return bridged
 
     def episodes(self, mask: Mask, min_s: float) -> list[Episode]:
         """Find the periods of at least `min_s` in which `mask` holds, with their peaks."""

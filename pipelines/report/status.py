@@ -13,6 +13,7 @@ from cpnet.media.times import Window, parse_duration
 from pipelines.report.findings import Inspection
 from pipelines.report.load import Results
 from pipelines.report.tracks import CameraTracks, tracks_of
+from pipelines.report.wording import lasting
 from pipelines.results.cameras import cameras_for
 from pipelines.results.table import CountsTable
 
@@ -34,6 +35,12 @@ class Status:
     def findings(self) -> list[dict[str, Any]]:
         """As `--json` prints them, the most severe first, but with times as datetimes."""
         return [finding.as_json(self.inspection.cameras.display_timezone) for finding in self.inspection.findings]
+
+    def all_clear(self) -> str:
+        """Say how far the absence of findings reaches."""
+        end = datetime.fromtimestamp(self.inspection.end, self.inspection.cameras.display_timezone)
+        age = f", {lasting(age_s)} ago" if (age_s := self.inspection.age_s) else ""
+        return f"All was well with {len(self.newest):,} cameras until {end:%a %-d %b %Y %H:%M %Z}{age}."
 
     def as_json(self) -> dict[str, Any]:
         """Return what `--json` prints."""

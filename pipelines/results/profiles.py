@@ -26,6 +26,8 @@ class Check(NamedTuple):
     offset_s: float | None
     people: int
     day: date
+    region: str
+    """A hash of the part that she counted."""
     frame_hash: str | None = None
 
 

@@ -12,6 +12,11 @@ def outline(region: Region | None) -> str | None:
     return str(shapely.to_wkt(shapely.normalize(region.shape), rounding_precision=9)) if region else None
 
 
+def region_hash(cameras: Cameras, camera: str | None) -> str:
+    """Hash the part of its view that a camera counts."""
+    return digest(outline(cameras.settings_of(camera).view.counted))
+
+
 def zones_hash(cameras: Cameras, camera: Camera | None) -> str:
     """Hash a camera's zones; for an archive, which may hold any camera's files, everyone's."""
     if camera is None:

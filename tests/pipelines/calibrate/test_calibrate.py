@@ -183,6 +183,26 @@ def test_checks_outlive_a_new_model_a_move_of_the_archive_and_a_new_name(site, c
     )
 
 
+@pytest.mark.parametrize("options", [(), ("--since", "2025-01-10T08:00")])
+def test_stored_rows_of_an_earlier_view_are_not_corrected(site, count, tmp_path, options):
+    write_day(site.archive / "gate", range(16), view=1)
+    truth = write_day(site.archive / "gate", range(16, 48), poster=True)
+    site.count("--no-calibrate")
+    site.calibrate(site.archive, "--counts", write_counts(tmp_path / "n.csv", dict([*truth.items()][::2])), *options)
+    assert [row["low"] is not None for row in count.rows()] == [False] * 16 + [True] * 32
+
+
+def test_checks_hold_only_for_their_region_and_rows_are_fitted_as_they_were_counted(site, count):
+    truth = write_day(site.archive / "gate", range(30))
+    site.count("--max-side", 128, "--no-calibrate")
+    site.check(truth)
+    assert error(count.rows(), truth) < 0.3
+    site.cameras.write_text(CAMERAS_FILE + "    roi: [[0, 0], [128, 0], [128, 192], [0, 192]]")
+    site.count("--recount")
+    assert "never checked" in count.notices
+    assert sum(row["count"] for row in count.rows()) < 0.7 * sum(truth.values())
+
+
 def test_it_says_why_it_learns_nothing(site, count):
     write_day(site.archive / "gate", range(5))
     for number in range(20):

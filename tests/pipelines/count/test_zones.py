@@ -93,7 +93,7 @@ def test_zones_are_redrawn_after_the_footage_is_gone(count, run, site, tmp_path)
 
 def test_zones_are_drawn_over_a_real_frame(run, site, tmp_path):
     for arguments in (site, (tmp_path / "in/gate/a.png", *site[1:], "--camera", "gate")):
-        assert run("zones", *arguments, "--out", tmp_path / "check").out.strip() == str(tmp_path / "check/gate.png")
+        assert run("zones", *arguments, "--out", tmp_path / "check").out.split()[0] == str(tmp_path / "check/gate.png")
         drawn = np.asarray(Image.open(tmp_path / "check/gate.png").resize((640, 480)))
         assert drawn[:45].mean() < 60 < drawn[250:, 100:].mean()
         assert drawn[300, 90].tolist() == pytest.approx((0, 229, 255), abs=70)

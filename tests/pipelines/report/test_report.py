@@ -146,3 +146,8 @@ def test_frames_that_are_hard_to_judge_can_raise_a_breach_but_not_end_one(findin
     counts = np.repeat([10, 900, 10], 10)
     _, (breach,) = findings({"a": (np.arange(30), counts, flags)}, "cameras: {a: {limit: 100}}")
     assert (breach["peak"], breach["incomplete"]) == (900, True)
+
+
+def test_a_crowd_that_keeps_dipping_under_the_limit_is_one_breach(findings):
+    _, (breach,) = findings({"a": (np.arange(60), np.tile([300, 300, 300, 99], 15))}, "cameras: {a: {limit: 100}}")
+    assert breach["duration_s"] == 59 * 60

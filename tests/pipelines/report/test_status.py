@@ -151,7 +151,8 @@ def test_each_finding_is_sent_once_though_the_server_is_down_and_the_period_move
     [
         ("json://me:hunter2@127.0.0.1/x", 2, "as ${NAME}"),
         ("json://127.0.0.1/x?apikey=hunter2", 2, "as ${NAME}"),
-        ("slack://hunter2/b/c", 2, "as ${NAME}"),
+        ("slack://hunter2/b/${C}", 2, "as ${NAME}"),
+        ("json://me@home:hunter2$x@127.0.0.1", 2, "as ${NAME}"),
         ("json://127.0.0.1:1/${NOT_SET}", 4, "NOT_SET is not set"),
         ("nothing://${HOOK_PASSWORD}", 4, "does not know"),
     ],
@@ -180,3 +181,22 @@ def test_the_nightly_job_alerts_and_names_a_camera_that_gave_nothing(tmp_path, t
     write_day(tmp_path / "in/gate", range(7, 11))
     assert "missing" in night()
     assert "gave no new frame: hall" in capsys.readouterr().out
+
+
+def test_a_mended_address_a_worse_breach_and_a_later_one_are_each_sent(site):
+    site.settings = {"notify": [f"json://127.0.0.1:{free_port()}"], "cameras": {"a": {"limit": 100}}}
+
+    def night(first, last, people):
+        site.table.commit(
+            minutes_table("a", site.now - np.arange(last + 1, first + 1), [people] * (first - last)), None
+        )
+        with webhook(site.port) as messages:
+            site.status("--notify", "--since", f"{first + 1}m")
+        return [own["title"] for own in messages if "breach" in own["title"]]
+
+    assert night(300, 280, 101) == []
+    site.settings["notify"] = [f"json://127.0.0.1:{site.port}"]
+    assert night(280, 260, 102) == ["cpnet, medium: breach at a"]
+    assert night(260, 240, 900) == ["cpnet, high: breach at a"]
+    assert night(240, 220, 900) == night(220, 100, 5) == []
+    assert night(100, 80, 900) == ["cpnet, high: breach at a"]
