@@ -52,12 +52,16 @@ class Observation:
 
     def raw_count(self, sight: Sight | None) -> float | None:
         """Return what the frame counts with that sight, or with none; None if it shows the camera moved."""
-        match = sight.landmarks.match(edges_of(self.glimpse)) if sight else None
+        match = self.match(sight) if sight else None
         if sight and match is Match.SAME:
             people = self.people[sight.scale]
             return float((people - sight.fixtures.surplus(self.glimpse, people)).sum())
         is_plain = not sight or (match is Match.UNKNOWN and self.is_hidden(sight.light))
         return float(self.people[1].sum()) if is_plain else None
+
+    def match(self, sight: Sight) -> Match:
+        """Compare the frame with a sight's view."""
+        return sight.landmarks.match(edges_of(self.glimpse))
 
     def is_hidden(self, usual: Light) -> bool:
         """Tell whether night, fog or a crowd would explain a lack of landmarks."""
@@ -112,7 +116,7 @@ class Footage:
 
     def fits(self, sight: Sight) -> bool:
         """Tell whether a sight that was learnt earlier is of the same view."""
-        matches = [sight.landmarks.match(edges_of(own.glimpse)) for own in self._shown]
+        matches = [own.match(sight) for own in self._shown]
         return matches.count(Match.SAME) > FIXED_SHARE * len(matches)
 
     def surplus(self, sight: Sight) -> Floats:

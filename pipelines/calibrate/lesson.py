@@ -12,6 +12,7 @@ from cpnet.counter import Counter
 from cpnet.media.pictures import encoded
 from cpnet.media.quality import frame_hash
 from cpnet.profiles.correction import MIN_CHECKS, Correction, learn_correction
+from cpnet.profiles.landmarks import Match
 from cpnet.profiles.learning import Footage, NotLearntError, Observation, useful_scales
 from cpnet.profiles.profile import Profile, Sight
 from cpnet.threads import map_in_threads
@@ -85,10 +86,9 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
     else:
         learnt.profile = Profile(lesson.camera, lesson.settings, sight, correction)
         learnt.moved, learnt.fixture_people = footage.moved, float(footage.surplus(sight).sum())
-        for own in seen:
-            if own.time:
-                is_moved = own.observation.raw_count(sight) is None
-                (learnt.moved_at if is_moved else learnt.in_view_at).append(own.time.timestamp())
+        timed = [(own.time.timestamp(), own.observation) for own in seen if own.time]
+        learnt.moved_at = [time for time, own in timed if own.raw_count(sight) is None]
+        learnt.in_view_at = [time for time, own in timed if own.match(sight) is Match.SAME]
         learnt.picture = encoded(footage.picture(sight)) if learnt.fixture_people else None
         # Without a profile, a frame of another view has a count too; but it is no evidence about this view.
         checked = [(check, own) for check, own in checked if own.raw_count(sight) is not None]

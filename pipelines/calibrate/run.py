@@ -149,7 +149,7 @@ def _correct_profiles(job: Job, folder: Location, table: CountsTable | None, lea
     model = job.model_named(camera).name
     counted = stored_counts(table, Ways(job), camera, checks) if table and (learnt.counted or not learnt.checks) else {}
     for sight, own in learnt.counted.items():
-        counted[Way(model, sight)] = max(own, counted.get(Way(model, sight), []), key=len)
+        counted[Way(model, sight)] = max(counted.get(Way(model, sight), []), own, key=len)
     corrections = {way: correction for way, own in counted.items() if (correction := correction_of(own))}
     if learnt.profile and learnt.profile.correction:
         corrections[Way(model, learnt.profile.sight_name)] = learnt.profile.correction

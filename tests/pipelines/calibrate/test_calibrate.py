@@ -122,8 +122,7 @@ def test_a_moved_camera_is_flagged_until_it_is_calibrated_again(site, count, run
     assert [("moved" in row["flags"], row["low"] is None) for row in count.rows()] == [(False,) * 2] * 48 + [
         (True,) * 2
     ] * 24
-    run("report", count.out)
-    assert "<td>moved</td>" in (count.out / "report.html").read_text()
+    assert "gate: moved, zoomed or covered, from Sat 11 Jan 2025 00:00 UTC, for 12 h" in run("status", count.out).out
     assert "never checked" in site.calibrate(site.archive, "--since", "2025-01-11")
     write_day(site.archive / "gate", [72], poster=True, shift_px=13)
     site.count()
@@ -178,7 +177,7 @@ def test_checks_outlive_a_new_model_a_move_of_the_archive_and_a_new_name(site, c
     assert error(rows[49:], later) < 0.2
     run("report", count.out)
     assert (
-        f"from Sat 11 Jan 00:30, {rows[-1]['model']} with profile {rows[-1]['profile']}"
+        f"from Sat 11 Jan 00:30 UTC, {rows[-1]['model']} with profile {rows[-1]['profile']}"
         in (count.out / "report.html").read_text()
     )
 
