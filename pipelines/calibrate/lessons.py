@@ -21,7 +21,7 @@ from pipelines.results.table import CountsTable, sql_camera, sql_in
 LOCAL_CAMERAS = {
     "auto": LocalLimits(with_cluster=2, if_ray_must_start=32),
     "local": LocalLimits(math.inf),
-    "ray": LocalLimits(0, if_ray_must_start=0),
+    "ray": LocalLimits(0, always_ray=True),
 }
 
 

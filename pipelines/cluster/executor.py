@@ -28,10 +28,11 @@ class LocalLimits:
 
     with_cluster: float
     if_ray_must_start: float = math.inf
+    always_ray: bool = False
 
     def prefers_ray(self, items: int) -> bool:
         """Decide whether so many items go to Ray."""
-        if ray_address():
+        if ray_address() or self.always_ray:
             return items > self.with_cluster
         return items > self.if_ray_must_start and (cores() > SMALL_MACHINE_CORES or has_gpu())
 
