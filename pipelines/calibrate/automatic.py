@@ -6,6 +6,7 @@ It draws on all listed files, counted or not, so a resumed run learns what an un
 from collections.abc import Iterator
 
 from cpnet.profiles.learning import MIN_FRAMES
+from cpnet.threads import map_in_threads
 from cpnet.weights import Weights
 from pipelines.calibrate.drawing import LISTED_FILES, OPENED_ARCHIVES, draw_places, named_time, places_in
 from pipelines.calibrate.lesson import ENOUGH_TIME, Lesson
@@ -70,6 +71,7 @@ def _is_long_enough(job: Job, places: list[Place]) -> bool:
     span = spanned(place.timestamp for place in places)
     if span is None and places[0].offset_s is None:
         peek = Fetcher(job.footage.cameras, PEEK_PX, job.execution.decode_timeout_s)
-        if (newest := peek(max(places, key=lambda place: place.source))) and newest[1]:
-            span = spanned(fetched[1] for fetched in map(peek, places) if fetched)
+        newest = sorted(places, key=lambda place: place.source)[-2:]
+        if any(fetched and fetched[1] for fetched in map_in_threads(peek, newest, threads=1)):
+            span = spanned(fetched[1] for fetched in map_in_threads(peek, places, threads=2) if fetched)
     return span is not None and span >= ENOUGH_TIME

@@ -18,6 +18,7 @@ from cpnet.files import Location
 from cpnet.maps.drawing import dimmed_outside
 from cpnet.media.pictures import DEFAULT_MAX_SIDE, encoded
 from cpnet.media.times import Window
+from cpnet.threads import map_in_threads
 from pipelines import storage
 from pipelines.calibrate.lessons import stored_checks
 from pipelines.calibrate.places import Fetcher, Place
@@ -79,8 +80,8 @@ def _frames(
     fetch = Fetcher(cameras, DEFAULT_MAX_SIDE, Execution().decode_timeout_s)
     region, zone = cameras.settings_of(camera).view.counted, cameras.display_timezone
     found = []
-    for row in _varied(rows, number, zone):
-        if fetched := fetch(place := Place.of(row)):
+    for place, fetched in map_in_threads(lambda own: (own, fetch(own)), map(Place.of, _varied(rows, number, zone)), 2):
+        if fetched:
             jpeg = encoded(Image.fromarray(dimmed_outside(fetched[0].pixels, region)), quality=88)
             when = f"{place.timestamp.astimezone(zone):%a %-d %b %Y, %H:%M}" if place.timestamp else ""
             caption = ", ".join(filter(None, [camera, when]))

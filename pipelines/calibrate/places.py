@@ -39,7 +39,7 @@ class Place(NamedTuple):
 
 
 class Fetcher:
-    """Decodes frames. Several threads may share one."""
+    """Decodes frames. Call it on a pool's threads, whose decoder processes end with them."""
 
     def __init__(self, cameras: Cameras, max_side: int, timeout_s: float) -> None:
         self._cameras, self._max_side, self._timeout_s = cameras, max_side, timeout_s

@@ -251,3 +251,17 @@ def test_cameras_are_calibrated_on_ray_as_they_are_here(site, count, toy_model):
     assert len(there) == 3
     for one, other in zip(here, there, strict=True):
         assert other.sight.fixtures.people == pytest.approx(one.sight.fixtures.people, abs=1e-3)
+
+
+def test_footage_and_profiles_on_any_storage(count, run, toy_model, tmp_path, place):
+    truth = write_day(tmp_path / "archive/gate", range(14), poster=True)
+    write_day(tmp_path / "archive/untimed", range(12), view=1)
+    for number, path in enumerate(sorted((tmp_path / "archive/untimed").iterdir())):
+        path.rename(path.with_stem(str(number)))
+    (tmp_path / "c.yaml").write_text(CAMERAS_FILE)
+    count.out = f"{place.url}/results"
+    count(place.put(tmp_path / "archive", "in"), "--cameras", tmp_path / "c.yaml")
+    assert "Calibrated: gate\n" in count.notices
+    assert run("check", count.out, "--html", tmp_path / "check.html", "-n", 2).status == 0
+    counts = write_counts(tmp_path / "counts.csv", truth)
+    assert "Corrected 14" in run("calibrate", "--out", count.out, "--model", toy_model, "--counts", counts).out
