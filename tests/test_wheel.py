@@ -26,4 +26,4 @@ def test_the_built_package_counts_and_reports_outside_the_checkout(tmp_path):
         summary = python("-m", "pipelines.cli", "count", photo, "--model", model, "--out", "results", "--json")
         assert json.loads(summary)["counted"] == 1
     python("-m", "pipelines.cli", "report", "results")
-    assert (tmp_path / "results/report.html").stat().st_size > 10**6
+    assert "function drawLines" in (tmp_path / "results/report.html").read_text()

@@ -1,12 +1,13 @@
 """Single frames of an archive, fetched by where they are."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from cpnet.cameras.config import Cameras
-from cpnet.errors import CpnetError, UnreadableError, UsageError
+from cpnet.errors import UnreadableError, UsageError
 from cpnet.media.pictures import Picture
 from cpnet.media.video import SECOND
 from pipelines import storage
@@ -59,13 +60,13 @@ class Fetcher:
             time = round(place.offset_s * SECOND)
             video = self._ask_once("probe", file, member, origin.known).from_time(time)
             sample = self._ask("frames", file, member, video, range(time, time + 1), self._max_side)
-        except UnreadableError, UsageError, StopIteration:
+        except UnreadableError, UsageError, PermissionError, StopIteration:
             return None
-        except TransientError as error:
-            if file.problem or "hung the decoder" in str(error) or "storage class" in str(error):
-                return None
-            # What is learnt must not depend on an outage.
-            raise CpnetError(f"{place.file} could not be read; the same command resumes: {error}") from error
+        except TransientError:
+            # One unreadable file must not stop a count. If all storage is gone, this raises, and nothing is learnt.
+            with suppress(UsageError, PermissionError):
+                next(storage.walk(place.file))
+            return None
         return (sample.picture, place.timestamp) if sample and sample.picture else None
 
     def _ask(self, request: str, file: File, *arguments: Any) -> Any:
