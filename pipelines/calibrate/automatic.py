@@ -59,10 +59,9 @@ def _drawn(job: Job, listed: Listed, group: str | None) -> Iterator[tuple[str, l
 
 
 def _may_be_enough(job: Job, files: list[Pending]) -> bool:
-    starts = [named_time(job, pending) for pending in files]
     if any(kind_of(pending.file.url) is Kind.VIDEO for pending in files):
         # A few recordings may be hours long; many that start close together are not.
-        span = spanned(starts) if len(files) >= MIN_FRAMES else None
+        span = spanned(named_time(job, pending) for pending in files) if len(files) >= MIN_FRAMES else None
         return span is None or span >= ENOUGH_TIME / 2
     return len(files) >= MIN_FRAMES
 

@@ -52,7 +52,8 @@ def keep(folder: Location, job: Job, learnt: Learnt) -> None:
 
 def stored_checks(folder: Location, table: CountsTable | None, cameras: Cameras, camera: str | None) -> list[Check]:
     """Read a camera's checks of its present region. The rows tell where a checked frame has gone."""
-    checks = [check for check in read_checks(folder, camera) if check.region == region_hash(cameras, camera)]
+    region = region_hash(cameras, camera)
+    checks = [check for check in read_checks(folder, camera) if check.region == region]
     if not table or not (hashes := {check.frame_hash for check in checks if check.frame_hash}):
         return checks
     where = f"{sql_camera(camera)} AND {sql_in('frame_hash', hashes)}"

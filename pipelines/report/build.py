@@ -57,10 +57,11 @@ def build_report(
     analysis = analyse(*open_period(folder, since, until, only, cameras, alert_after, with_changes=True))
     url = storage.canonical(html or f"{results_folder(folder)}/report.html")
     storage.write(url, page.render(analysis, results_folder(folder), url).encode())
-    found = exports.findings(analysis.inspection)
+    found = analysis.inspection.as_json()
+    breached = exports.breaches(found)
     if csv:
         exports.write_aggregates(analysis, storage.canonical(csv))
-    for destination, content in ((breaches, exports.breaches(found)), (findings, found)):
+    for destination, content in ((breaches, breached), (findings, found)):
         if destination:
             exports.write_json(content, storage.canonical(destination))
-    return Report(url, exports.breaches(found), analysis.inspection)
+    return Report(url, breached, analysis.inspection)

@@ -8,7 +8,6 @@ from typing import Any
 
 from pipelines import storage
 from pipelines.report.analysis import Analysis
-from pipelines.report.findings import Inspection
 from pipelines.results.exports import write_csv
 
 CSV_COLUMNS = ("kind", "name", "zone", "scope", "start", "end", "frames", "mean", "peak", "coverage", "incomplete")
@@ -19,13 +18,8 @@ def write_aggregates(analysis: Analysis, destination: str) -> None:
     write_csv(destination, CSV_COLUMNS, _aggregate_rows(analysis))
 
 
-def findings(inspection: Inspection) -> list[dict[str, Any]]:
-    """List the findings, the most severe first."""
-    return [finding.as_json(inspection.cameras.display_timezone) for finding in inspection.findings]
-
-
 def breaches(found: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Pick the breaches from `findings`, the longest first. Their `kind` is `camera` or `group`."""
+    """Pick the breaches from `Inspection.as_json`, the longest first. Their `kind` is `camera` or `group`."""
     own = [
         {key: value for key, value in one.items() if key != "of"} | {"kind": one["of"]} for one in found if "of" in one
     ]

@@ -127,6 +127,10 @@ class Inspection:
         """Those found so far, the most severe first."""
         return sorted(self._found, key=lambda own: (-own.score, -own.seconds, own.name))
 
+    def as_json(self) -> list[dict[str, Any]]:
+        """List the findings for other programs, the most severe first."""
+        return [finding.as_json(self.cameras.display_timezone) for finding in self.findings]
+
     def add(self, own: CameraTracks | GroupTrack) -> list[Finding]:
         """Inspect a camera or a group, and return its findings."""
         if isinstance(own, GroupTrack):
@@ -171,7 +175,9 @@ class Inspection:
                 yield Finding(kind, camera.name, own.start, own.end, score)
         for track in camera.tracks[1:]:
             for own in self._without_zone(camera, track.zone or "") if track.limit is not None else ():
-                yield Finding("zone_not_counted", camera.name, own.start, own.end, 45, track.zone)
+                yield Finding(
+                    "zone_not_counted", camera.name, own.start, own.end, SCORES["zone_not_counted"], track.zone
+                )
 
     def _is_being_written(self, camera: CameraTracks, gap: Episode) -> bool:
         """Recorders close their files at different moments, so some cameras always lag the newest frame."""

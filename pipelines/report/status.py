@@ -34,7 +34,7 @@ class Status:
     @property
     def findings(self) -> list[dict[str, Any]]:
         """As `--json` prints them, the most severe first, but with times as datetimes."""
-        return [finding.as_json(self.inspection.cameras.display_timezone) for finding in self.inspection.findings]
+        return self.inspection.as_json()
 
     def all_clear(self) -> str:
         """Say how far the absence of findings reaches."""
