@@ -22,7 +22,7 @@ lint: install
 test: lint
 	$(BIN)/pytest -m 'not slow' $(SIDE_BY_SIDE)
 
-# The slow tests need SeaweedFS and PostgreSQL on the PATH.
+# The slow tests need SeaweedFS, MinIO and PostgreSQL on the PATH.
 test-all: test
 	$(BIN)/pytest -m slow $(SIDE_BY_SIDE)
 

@@ -18,7 +18,7 @@ def read_bytes(location: str) -> bytes:
 
 
 def s3_filesystem() -> Any:
-    """Return the process's S3 client. With its listings cached, it would deny that a new object exists."""
-    import fsspec
+    """Return the process's S3 client."""
+    from cpnet.s3 import S3
 
-    return fsspec.filesystem("s3", use_listings_cache=False)
+    return S3()

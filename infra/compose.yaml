@@ -25,12 +25,16 @@ x-s3-client: &s3-client
 
 x-ray-node: &ray-node
   <<: *service
-  shm_size: 2gb
+  # Ray keeps its objects in shared memory if they fit there, and otherwise on disk, which is far slower.
+  shm_size: 4gb
   environment:
     <<: *s3-client
+    RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES: "4000000000"
     RAY_AUTH_MODE: token
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?see docs/deploying.md}
     MLFLOW_TRACKING_URI: http://mlflow:5000
+    MLFLOW_TRACKING_USERNAME: admin
+    MLFLOW_TRACKING_PASSWORD: ${MLFLOW_PASSWORD:?see docs/deploying.md}
     CPNET_CHECKPOINTS: s3://cpnet/checkpoints
 
 services:
@@ -90,6 +94,7 @@ services:
     command:
       - mlflow
       - server
+      - --app-name=basic-auth
       - --host=0.0.0.0
       - --port=5000
       - --workers=2
@@ -100,8 +105,13 @@ services:
     environment:
       <<: *s3-client
       PGPASSWORD: ${POSTGRES_PASSWORD:?see docs/deploying.md}
+      MLFLOW_AUTH_CONFIG_PATH: /etc/mlflow-login.ini
+      MLFLOW_AUTH_ADMIN_PASSWORD: ${MLFLOW_PASSWORD:?see docs/deploying.md}
+      MLFLOW_FLASK_SERVER_SECRET_KEY: ${MLFLOW_SESSION_KEY:?see docs/deploying.md}
       # Its background job runner takes several processes, and cpnet has no use for it.
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
+    configs:
+      - {source: mlflow-login, target: /etc/mlflow-login.ini}
     ports: ["127.0.0.1:5000:5000"]
     depends_on:
       postgres: {condition: service_healthy}
@@ -131,6 +141,15 @@ services:
     healthcheck:
       <<: *patience
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:52365/api/local_raylet_healthz"]
+
+configs:
+  mlflow-login:
+    content: |
+      [mlflow]
+      admin_username = admin
+      default_permission = READ
+      database_uri = postgresql+psycopg2://mlflow@postgres/mlflow
+      auth_cache_ttl_seconds = 60
 
 volumes:
   head:

@@ -66,19 +66,6 @@ def filesystem(url: str) -> Any:
     return fsspec.filesystem("file", auto_mkdir=True) if is_local(url) else s3_filesystem()
 
 
-def delta_options(url: str) -> dict[str, str]:
-    """Points Delta's own S3 client at the endpoint and region that s3fs uses."""
-    if is_local(url):
-        return {}
-    s3 = filesystem(url)
-    endpoint = s3.s3.meta.endpoint_url
-    region = s3.call_s3("head_bucket", Bucket=url.split("/")[2]).get("BucketRegion") or s3.s3.meta.region_name
-    options = {"aws_region": region, "max_retries": "3"}
-    if not endpoint.endswith(".amazonaws.com"):
-        options |= {"aws_endpoint_url": endpoint, "aws_allow_http": str(endpoint.startswith("http:")).lower()}
-    return options
-
-
 def open_file(url: str, size: int) -> IO[bytes]:
     """Open a file for reading in any order. The size, known from the listing, saves a request."""
     if is_local(url):

@@ -236,6 +236,35 @@ def test_mlflow_lets_its_clients_in():
     assert not is_allowed_host_header(allowed, "example.com:5000")
 
 
+def test_mlflow_asks_for_the_login_that_the_nodes_have(tmp_path, monkeypatch):
+    from mlflow.cli import cli as mlflow
+    from mlflow.server.auth.config import read_auth_config
+
+    server, node = SERVICES["mlflow"], SERVICES["head"]["environment"]
+    options, (config,) = parse(mlflow, server["command"][1:]), server["configs"]
+    assert options["app_name"] == "basic-auth"
+    assert server["environment"]["MLFLOW_AUTH_CONFIG_PATH"] == config["target"]
+    (tmp_path / "login.ini").write_text(COMPOSE["configs"][config["source"]]["content"])
+    monkeypatch.setenv("MLFLOW_AUTH_CONFIG_PATH", str(tmp_path / "login.ini"))
+    monkeypatch.setenv("MLFLOW_AUTH_ADMIN_PASSWORD", server["environment"]["MLFLOW_AUTH_ADMIN_PASSWORD"])
+    login = read_auth_config()
+    assert login.database_uri == options["backend_store_uri"]
+    assert (login.admin_username, login.admin_password) == (
+        node["MLFLOW_TRACKING_USERNAME"],
+        node["MLFLOW_TRACKING_PASSWORD"],
+    )
+
+
+def test_rays_objects_fit_in_shared_memory():
+    name = "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES"
+    script = "from ray._private import utils; print(utils.resolve_object_store_memory(2**40))"
+    for node in (SERVICES["head"], SERVICES["worker"]):
+        taken = subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {name: node["environment"][name]}
+        )
+        assert 0 < int(taken) < 0.95 * int(node["shm_size"].removesuffix("gb")) * 2**30
+
+
 def reaches_the_build(path):
     """As in Docker, the last rule that fits a path or one of its folders decides."""
     places = [PurePath(path), *PurePath(path).parents[:-1]]

@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed ShanghaiTech [--only api cold] [--scale 0.1]
 
-The `sources` section needs SeaweedFS's `weed` on the PATH, and compiling ZIP-N needs a C++ compiler.
+The `sources` and `video` sections need SeaweedFS's `weed` on the PATH, and compiling ZIP-N needs a C++ compiler.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import bulk, learning, single
+from benchmarks.speed import bulk, learning, single, video
 from benchmarks.speed.common import Bench
 from cpnet.runtime.hardware import best_device, cores, has_bfloat16, has_vnni
 from pipelines.cluster.environment import quieten_libraries
@@ -18,7 +18,7 @@ from pipelines.cluster.environment import quieten_libraries
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(single.api, single.cold, bulk.stills, bulk.sources, single.large),
+        *(single.api, single.cold, bulk.stills, bulk.sources, video.video, single.large),
         *(learning.density, learning.feeding, learning.commands, single.gpu),
     )
 }

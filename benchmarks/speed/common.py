@@ -4,13 +4,20 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from cpnet.labels.matlab import read_points
+from cpnet.runtime.hardware import keep_freed_memory
+from cpnet.scoped import with_variables
+from pipelines.count.job import Footage, Output
+from pipelines.count.run import count_archive
+from tests.support.s3 import KEYS, forget_s3_client, running_seaweedfs, s3_client
 
 MODELS = ("cpnet-lite", "cpnet")
 
@@ -60,6 +67,24 @@ def cpnet_command(*arguments: object) -> str:
 def stored_counts(out: object) -> list[float]:
     rows = map(json.loads, cpnet_command("results", out, "--json").splitlines())
     return [row["count"] for row in sorted(rows, key=lambda row: (row["source"], row["offset_s"]))]
+
+
+def count_rate(bench: Bench, source: object, every: str | None = None) -> tuple[float, list[float]]:
+    """Count into a new table, in this process. Only imports and the model's conversion are left out of the rate."""
+    keep_freed_memory()
+    output = Output(out := bench.scratch / uuid.uuid4().hex, calibrate=False)
+    took_s, summary = timed(count_archive, Footage.select(source, every=every), output)
+    return summary.frames.counted / took_s, stored_counts(out)
+
+
+@contextmanager
+def s3_server(folder: Path) -> Iterator[tuple[str, int]]:
+    """A bucket's URL and its port, on SeaweedFS, which shares the cores."""
+    folder.mkdir()
+    with running_seaweedfs(folder) as port, with_variables(KEYS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}):
+        forget_s3_client()
+        s3_client(port).create_bucket(Bucket="bench")
+        yield "s3://bench", port
 
 
 def report(name: str, *figures: str) -> None:

@@ -1,5 +1,6 @@
 """One process: the Python API beside its peers, a cold start, a very large photo, and a GPU."""
 
+import shutil
 import statistics
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
@@ -32,16 +34,27 @@ print(count, next(line.split()[1] for line in open("/proc/self/status") if line.
 
 
 def api(bench: Bench) -> None:
-    """The Python API on Part B's 1024x768 frames, then on Part A's mixed sizes."""
-    for letter in "BA":
-        images = {"CSRNet": 6}
-        if letter == "B":  # Compiling ZIP-N for each of Part A's sizes would be unfair to it.
-            images |= {"DM-Count": 6, ZIP_N: 96}
+    """The Python API on Part B's 1024x768 frames, Part A's mixed sizes, and Part B at 640x480."""
+    _write_shrunk(bench)
+    for letter in "BAS":
+        images = {ZIP_N: 96} | ({"CSRNet": 6, "DM-Count": 6} if letter == "B" else {})
         for model, number in zip(MODELS, (180, 24), strict=True):
             images |= {f"{model}, one at a time": number, f"{model}, map": number}
         with ExitStack() as stack:
             pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in images}
-            _race(bench, letter, {name: (pools[name], images[name]) for name in images})
+            _race(
+                replace(bench, root=bench.scratch) if letter == "S" else bench,
+                letter,
+                {name: (pools[name], images[name]) for name in images},
+            )
+
+
+def _write_shrunk(bench: Bench) -> None:
+    (folder := bench.scratch / "part_S/test_data/images").mkdir(parents=True)
+    for labels in bench.part("B").glob("test_data/ground*"):
+        shutil.copytree(labels, folder.with_name(labels.name))
+    for path in bench.photos("B"):
+        Image.open(path).resize((640, 480), Image.Resampling.BICUBIC).save(folder / path.name, quality=90)
 
 
 @cache
@@ -70,8 +83,8 @@ def _race(bench: Bench, letter: str, runners: dict) -> None:
     for turn in range(-1, ROUNDS):
         for name, (process, images) in runners.items():
             photos = bench.photos(letter, min(bench.sized(images), 180))
-            if turn < 0:
-                process.submit(_timed_run, name, photos[: 1 + 3 * (images > 6)]).result()
+            if turn < 0:  # ZIP-N is compiled for every size beforehand.
+                process.submit(_timed_run, name, photos if name == ZIP_N else photos[: 1 + 3 * (images > 6)]).result()
                 continue
             took_s, found = process.submit(_timed_run, name, photos[turn::ROUNDS]).result()
             seconds[name] += took_s
@@ -84,7 +97,7 @@ def _race(bench: Bench, letter: str, runners: dict) -> None:
         if name not in baselines:
             figures += [f"{rates[name] / rates[peer]:.2f}x {peer}" for peer in baselines]
             figures.append(f"MAE {mae(paths[name], counts[name]):.1f}")
-        report(f"Part {letter}: {name}", *figures)
+        report(f"{'640x480' if letter == 'S' else f'Part {letter}'}: {name}", *figures)
 
 
 def cold(bench: Bench) -> None:

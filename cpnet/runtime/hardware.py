@@ -1,24 +1,57 @@
 """What the machine can do, and how to get the most from it. Only the functions that need torch import it."""
 
 import ctypes
+import logging
 import os
 import platform
+import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cpnet.errors import describe
+from cpnet.settings import wanted_device
+
 if TYPE_CHECKING:
     import torch
 
+log = logging.getLogger(__name__)
+NO_GPU = "torch finds no GPU"
 GLIBC_TRIM_THRESHOLD, GLIBC_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = 2**30
 GPU_DRIVERS = ("libcuda.so.1", "nvcuda.dll")
 
 
 def has_gpu() -> bool:
-    """Tell whether torch has a GPU. Without a driver, torch is not imported to ask."""
-    return (any(map(_loads, GPU_DRIVERS)) or os.path.exists("/dev/kfd")) and best_device().type == "cuda"
+    """Tell whether a GPU is to be used. Without a driver, torch is not imported to ask."""
+    return wanted_device() != "cpu" and _has_usable_gpu()
+
+
+@cache
+def _has_usable_gpu() -> bool:
+    if not (any(map(_loads, GPU_DRIVERS)) or os.path.exists("/dev/kfd")):
+        return False
+    # Images for GPUs carry the driver's library onto machines that have none.
+    if (fault := gpu_fault()) and fault != NO_GPU:
+        log.warning(f"Notice: the CPU is used, as the GPU cannot be: {fault}")
+    return not fault
+
+
+def gpu_fault() -> str | None:
+    """Say why torch cannot compute on a GPU, if so. One that is too old for its build is listed all the same."""
+    import torch
+
+    with warnings.catch_warnings(record=True, action="always") as said:
+        try:
+            if not torch.cuda.is_available():
+                return describe(said[0].message) if said else NO_GPU  # type: ignore[arg-type]
+            ones = torch.ones(1, 1, 3, 3, device="cuda")
+            torch.conv2d(ones, ones).item()
+        except Exception as error:
+            # One that is full is busy, not unfit.
+            return None if "out of memory" in str(error) else str(error).partition("\n")[0]
+    return None
 
 
 def _loads(library: str) -> bool:
@@ -28,10 +61,10 @@ def _loads(library: str) -> bool:
 
 
 def best_device() -> "torch.device":
-    """Return the GPU if there is one, else the CPU."""
+    """Return the GPU if one is to be used, else the CPU."""
     import torch
 
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if has_gpu() else "cpu")
 
 
 def cores() -> int:

@@ -3,6 +3,8 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -19,6 +21,12 @@ RECORD_AFTER_BATCHES = 4
 MAX_RECORDINGS = 4
 # One for all models: cuDNN's flags are the process's, and only one CUDA graph may be recorded at a time.
 _LOCK = threading.Lock()
+
+
+@cache
+def _recorder(gpu: int) -> tuple[torch.cuda.Stream, WeakSet[torch.cuda.CUDAGraph]]:
+    """A GPU's graphs, and the one stream that records them: memory is shared only within a stream."""
+    return torch.cuda.Stream(gpu), WeakSet()
 
 
 class TorchBackend:
@@ -96,9 +104,12 @@ class TorchBackend:
         """A CUDA graph, which replays the network's hundreds of small kernels as one launch."""
         self._forward(slot)  # A thread's first call sets up cuBLAS and cuDNN, which cannot be recorded.
         graph = torch.cuda.CUDAGraph()
-        # The default stream for this belongs to whichever GPU recorded first.
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+        stream, graphs = _recorder(torch.cuda.current_device())
+        # Graphs take turns and their answers are copied at once, so all models' can work in the same memory.
+        pool = next((other.pool() for other in graphs), None)
+        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
             density = self._forward(slot)
+        graphs.add(graph)
 
         def replay(pixels: Tensor) -> Tensor:
             slot.copy_(pixels)

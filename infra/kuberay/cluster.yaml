@@ -67,7 +67,7 @@ spec:
 
     - groupName: gpu
       minReplicas: 0
-      # Make this 0 where there are no GPUs, or training will wait for one.
+      # These start for jobs with --device cuda.
       maxReplicas: 2
       rayStartParams: {}
       template:

@@ -6,7 +6,7 @@ metadata:
 spec:
   clusterSelector:
     ray.io/cluster: cpnet
-  entrypoint: jobs/train.py s3://cpnet/prepared --register cpnet
+  entrypoint: jobs/train.py s3://cpnet/prepared --register cpnet --device cuda
   submitterPodTemplate:
     spec:
       restartPolicy: Never

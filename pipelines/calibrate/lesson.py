@@ -36,6 +36,8 @@ class Lesson:
     earlier: Profile | None = None
     is_automatic: bool = False
     """Then nothing is learnt from footage that is untimed or brief."""
+    shown: dict[str, Place] = field(default_factory=dict)
+    """By name, the counted frames of checks that do not yet know theirs."""
 
 
 @dataclass
@@ -117,8 +119,11 @@ def _observe(
         scales = useful_scales(counter, picture) + earlier_scales if len(lesson.checks) >= MIN_CHECKS else []
         return _Seen(Observation.of(counter, picture, region, scales), time, frame_hash(picture.pixels))
 
-    of_checks = [Place(check.source, check.file, check.offset_s) for check in lesson.checks]
-    places = {place.name: place for place in [*of_checks, *lesson.places]}
+    of_checks = [Place(*check[:3], frame_hash=check.frame_hash) for check in lesson.checks]
+    places = {place.name: place for place in lesson.places}
+    for place in of_checks:
+        frame = place.frame_hash or lesson.shown.get(place.name, place).frame_hash
+        places[place.name] = places.get(place.name, place)._replace(frame_hash=frame)
     seen = dict(zip(places, map_in_threads(see, places.values(), counter.streams), strict=True))
     checked = [
         (check._replace(frame_hash=own.frame_hash), own.observation)

@@ -10,7 +10,7 @@ from cpnet.files import Location
 from cpnet.weights import Weights
 from pipelines import storage
 from pipelines.calibrate.lesson import Learnt, Lesson, learn
-from pipelines.calibrate.places import Place
+from pipelines.calibrate.places import PLACE_COLUMNS, Place
 from pipelines.cluster.executor import LocalLimits, map_with_counter
 from pipelines.count.job import Job
 from pipelines.progress import progress
@@ -57,7 +57,7 @@ def stored_checks(folder: Location, table: CountsTable | None, cameras: Cameras,
     if not table or not (hashes := {check.frame_hash for check in checks if check.frame_hash}):
         return checks
     where = f"{sql_camera(camera)} AND {sql_in('frame_hash', hashes)}"
-    rows = list(table.rows(where, ["source", "file", "offset_s", "timestamp", "frame_hash"]))
+    rows = list(table.rows(where, PLACE_COLUMNS))
     present, by_hash = {row["source"] for row in rows}, {row["frame_hash"]: Place.of(row) for row in rows}
     return [
         check._replace(source=place.source, file=place.file, offset_s=place.offset_s)

@@ -1,15 +1,17 @@
 """Single frames of an archive, fetched by where they are."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from cpnet.cameras.config import Cameras
 from cpnet.errors import UnreadableError, UsageError
 from cpnet.media.pictures import Picture
-from cpnet.media.video import SECOND
+from cpnet.media.quality import frame_hash
+from cpnet.media.video import LEEWAYS, SECOND, leeway_for
 from pipelines import storage
 from pipelines.count.listing import former_origin
 from pipelines.footage.decoder import decoder
@@ -17,7 +19,7 @@ from pipelines.footage.reader import TransientError
 from pipelines.results.table import Row
 from pipelines.storage import File
 
-PLACE_COLUMNS = ("source", "file", "offset_s", "timestamp")
+PLACE_COLUMNS = ("source", "file", "offset_s", "timestamp", "frame_hash")
 
 
 class Place(NamedTuple):
@@ -27,6 +29,8 @@ class Place(NamedTuple):
     file: str
     offset_s: float | None = None
     timestamp: datetime | None = None
+    frame_hash: str | None = None
+    """Tells whether a video's very frame was counted, or a key frame near it."""
 
     @classmethod
     def of(cls, row: Row) -> Place:
@@ -59,7 +63,8 @@ class Fetcher:
                 return picture, place.timestamp or origin.start(picture.taken, "EXIF", file.modified_s, timedelta()).utc
             time = round(place.offset_s * SECOND)
             video = self._ask_once("probe", file, member, origin.known).from_time(time)
-            sample = self._ask("frames", file, member, video, range(time, time + 1), self._max_side)
+            ask = partial(self._ask, "frames", file, member, video, [time], self._max_side)
+            sample = _as_counted(ask, leeway_for(origin.settings.every), place.frame_hash)
         except UnreadableError, UsageError, PermissionError, StopIteration:
             return None
         except TransientError:
@@ -71,6 +76,13 @@ class Fetcher:
 
     def _ask(self, request: str, file: File, *arguments: Any) -> Any:
         return next(iter(list(decoder().ask(self._timeout_s, request, file, *arguments))), None)
+
+
+def _as_counted(sample_within: Callable[[int], Any], usual_leeway: int, wanted_hash: str | None) -> Any:
+    usual = sample_within(usual_leeway)
+    others = (sample_within(leeway) for leeway in LEEWAYS.values() if wanted_hash and leeway != usual_leeway)
+    decoded = (own for own in chain([usual], others) if own and own.picture)
+    return next((own for own in decoded if frame_hash(own.picture.pixels) == wanted_hash), usual)
 
 
 def spanned(times: Iterable[datetime | None]) -> timedelta | None:

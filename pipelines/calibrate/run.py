@@ -14,7 +14,16 @@ from pipelines.calibrate.drawing import FRAMES, LISTED_FILES, draw_places, sprea
 from pipelines.calibrate.lesson import Learnt, Lesson, correction_of
 from pipelines.calibrate.lessons import keep, learn_all, stored_checks
 from pipelines.calibrate.places import Place
-from pipelines.calibrate.stored import RECENT_DAYS, Corrections, Way, Ways, correct_rows, recent_rows, stored_counts
+from pipelines.calibrate.stored import (
+    RECENT_DAYS,
+    Corrections,
+    Way,
+    Ways,
+    correct_rows,
+    counted_places,
+    recent_rows,
+    stored_counts,
+)
 from pipelines.calibrate.typed import Known, Typed
 from pipelines.cluster.sharing import require_lasting
 from pipelines.count.job import Execution, Footage, Job, Model, Output
@@ -119,7 +128,8 @@ def _lessons(job: Job, folder: Location, table: CountsTable | None, typed: Typed
         checks = _merged(stored_checks(folder, table, job.footage.cameras, camera), new.get(camera, []))
         if camera in new:
             write_checks(folder, camera, checks)
-        lessons.append(Lesson(camera, job.profile_settings(camera), places[camera], checks, job.profiles.get(camera)))
+        earlier, shown = job.profiles.get(camera), counted_places(table, camera, checks) if table else {}
+        lessons.append(Lesson(camera, job.profile_settings(camera), places[camera], checks, earlier, shown=shown))
     return job, lessons
 
 

@@ -59,11 +59,20 @@ class Corrections(NamedTuple):
 
 def recent_rows(table: CountsTable, camera: str | None) -> list[Row]:
     """Sample the clear frames of a camera's last month, with its fullest among them."""
-    columns = [*PLACE_COLUMNS, "count", "flags", "frame_hash"]
+    columns = [*PLACE_COLUMNS, "count", "flags"]
     with scratch_database() as database:
         database.register("counted", table.scan(columns, f"status = 'ok' AND {sql_camera(camera)}"))
         database.execute(RECENT)
         return list(database.sql(SAMPLE).to_arrow_table().to_pylist())
+
+
+def counted_places(table: CountsTable, camera: str | None, checks: Sequence[Check]) -> dict[str, Place]:
+    """Find the frames that were counted at the checks' moments of videos, by name. They are what a page showed."""
+    if not (videos := {check.source for check in checks if check.offset_s is not None and not check.frame_hash}):
+        return {}
+    rows = table.rows(f"status = 'ok' AND {sql_camera(camera)} AND {sql_in('source', videos)}", PLACE_COLUMNS)
+    names = {Place(*check[:3]).name for check in checks}
+    return {place.name: place for place in map(Place.of, rows) if place.name in names}
 
 
 def stored_counts(table: CountsTable, ways: Ways, camera: str | None, checks: Sequence[Check]) -> dict[Way, Counted]:
@@ -71,9 +80,7 @@ def stored_counts(table: CountsTable, ways: Ways, camera: str | None, checks: Se
     by_name = {Place(*check[:3]).name: check for check in checks}
     where = f"status = 'ok' AND {sql_camera(camera)} AND {sql_in('source', {check.source for check in checks})}"
     counted = defaultdict(list)
-    for row in table.rows(
-        where, [*PLACE_COLUMNS, "model", "profile", "settings", "count", "raw_count", "flags", "frame_hash"]
-    ):
+    for row in table.rows(where, [*PLACE_COLUMNS, "model", "profile", "settings", "count", "raw_count", "flags"]):
         check = by_name.get(Place.of(row).name)
         if check and MOVED not in row["flags"] and check.frame_hash in (None, row["frame_hash"]):
             raw = row["count"] if row["raw_count"] is None else row["raw_count"]

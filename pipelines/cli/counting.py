@@ -12,6 +12,7 @@ from cpnet import DEFAULT_MODEL
 from pipelines.cli.options import (
     MAX_SIDE,
     CamerasFile,
+    Device,
     Engine,
     Every,
     Exact,
@@ -22,6 +23,7 @@ from pipelines.cli.options import (
     Until,
     finish,
     text_option,
+    using,
 )
 
 Sources = Annotated[
@@ -58,6 +60,7 @@ def count(
     as_json: Json = False,
     max_side: Annotated[int | None, MAX_SIDE] = None,
     engine: Engine = "auto",
+    device: Device = "auto",
     commit_every: Annotated[str, text_option("DURATION", "How often results are saved.")] = "30s",
     decode_timeout: Annotated[str, text_option("DURATION", "A file fails after this long without progress.")] = "60s",
 ) -> None:
@@ -76,7 +79,7 @@ def count(
         "blur": not no_blur,
     }
     output = job.Output((out or "") if nightly else out, recount=recount, heatmaps=heatmaps, **kept)
-    with record.kept_log(out) if nightly and out and not dry_run else nullcontext():
+    with using(device), record.kept_log(out) if nightly and out and not dry_run else nullcontext():
         footage = job.Footage.select(
             *sources, cameras=cameras_file, every=every, since=since, until=until, settle=settle
         )

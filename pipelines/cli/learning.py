@@ -15,12 +15,14 @@ from pipelines.cli.options import (
     REFERENCES,
     UNFINISHED,
     CamerasFile,
+    Device,
     Exact,
     Json,
     Model,
     NoBlur,
     finish,
     text_option,
+    using,
 )
 
 log = logging.getLogger(__name__)
@@ -102,6 +104,7 @@ def train(
     ] = None,
     seed: Annotated[int | None, typer.Option(ge=0, metavar="N", description="Default: 0.")] = None,
     workers: Workers = None,
+    device: Device = "auto",
     fold: Fold = None,
     fresh: Fresh = False,
     checkpoints: Checkpoints = None,
@@ -120,7 +123,8 @@ def train(
         "checkpoints": checkpoints,
         "cameras": _cameras(cameras_file),
     }
-    trained = run.train(run.Request(data=data, method=method, init=init, workers=workers, fresh=fresh, **places))
+    with using(device):
+        trained = run.train(run.Request(data=data, method=method, init=init, workers=workers, fresh=fresh, **places))
     score = "not validated" if trained.validation_mae is None else f"validation MAE {trained.validation_mae:.1f}"
     print(f"Registered {trained.reference} ({score}, MLflow run {trained.run_id})")
     finish(trained.unusable_inputs)
@@ -137,6 +141,7 @@ def train_qnrf(
     register: Register = "cpnet-qnrf",
     fresh: Fresh = False,
     checkpoints: Checkpoints = None,
+    device: Device = "auto",
 ) -> None:
     """Train CP-Net on UCF-QNRF with the paper's recipe, and register it."""
     from pipelines import storage
@@ -152,6 +157,7 @@ def train_qnrf(
         workers=workers,
         fresh=fresh,
         checkpoints=checkpoints,
+        device=device,
     )
 
 
@@ -165,13 +171,15 @@ def evaluate(
     exact: Exact = False,
     no_blur: NoBlur = False,
     as_json: Json = False,
+    *,
+    device: Device = "auto",
 ) -> None:
     """Score a model against labelled counts."""
     from pipelines.models import evaluation
 
-    summary = evaluation.evaluate(
-        evaluation.Selection(data, split, fold, _cameras(cameras_file)), model, exact, worst, not no_blur
-    )
+    selection = evaluation.Selection(data, split, fold, _cameras(cameras_file))
+    with using(device):
+        summary = evaluation.evaluate(selection, model, exact, worst, not no_blur)
     if as_json:
         print(json.dumps(summary))
     else:

@@ -1,14 +1,22 @@
 """Options and exit statuses that several commands share."""
 
+from contextlib import AbstractContextManager
 from typing import Annotated, Any, Literal
 
 import typer
+
+from cpnet.errors import UsageError
+from cpnet.scoped import with_variables
+from cpnet.settings import DEVICE
 
 UNFINISHED, BAD_USAGE, SOME_FAILED, NEEDS_ATTENTION = 1, 2, 3, 4
 
 REFERENCES = "A bundled name, a .safetensors file, models:/NAME/VERSION or models:/NAME@ALIAS."
 Model = Annotated[str, typer.Option(metavar="REF", description=REFERENCES)]
 Exact = Annotated[bool, typer.Option("--exact", description="Plain float32 PyTorch: slower, and the reference.")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"], typer.Option(envvar=DEVICE, description="auto: a GPU if one is up, and works.")
+]
 NoBlur = Annotated[bool, typer.Option("--no-blur", description="Leave heads in pictures as they are.")]
 Json = Annotated[bool, typer.Option("--json", description="Print JSON.")]
 MAX_SIDE = typer.Option(ge=64, le=16384, metavar="PIXELS", description="Shrink larger images to this long side.")
@@ -27,6 +35,17 @@ RequiredCameras = Annotated[str, CAMERAS]
 def text_option(metavar: str, description: str) -> Any:
     """Declare an option that takes a value."""
     return typer.Option(metavar=metavar, description=description)
+
+
+def using(device: str) -> AbstractContextManager[None]:
+    """Have every model of the block run on that kind of device."""
+    from cpnet.runtime.hardware import gpu_fault
+    from pipelines.cluster.environment import ray_address
+
+    # A cluster's head needs no GPU of its own.
+    if device == "cuda" and not ray_address() and (fault := gpu_fault()):
+        raise UsageError(f"--device cuda cannot be had: {fault}")
+    return with_variables({DEVICE: device})
 
 
 def finish(failures: int) -> None:

@@ -6,76 +6,19 @@ import secrets
 import site
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cpnet.counter import MAX_STREAMS
 from cpnet.errors import UsageError, describe
 from cpnet.scoped import with_variables
 from pipelines.cluster.environment import quieten_libraries, ray_address
+from pipelines.cluster.nodes import Cluster, describe_cluster
 from pipelines.cluster.reaper import reaping
 
 log = logging.getLogger(__name__)
 STDERR = 2
-MAX_GROUP_NODES = 1000
-
-
-@dataclass(frozen=True)
-class Machine:
-    """One node's resources."""
-
-    cpus: int
-    gpus: int
-
-
-@dataclass(frozen=True)
-class Cluster:
-    """A Ray cluster as it is, and as it may become."""
-
-    addresses: dict[str, str]
-    """Of the living nodes, by their ids."""
-    machines: list[Machine]
-    """The nodes that are up and take work."""
-    at_most: list[Machine]
-    """The same when an autoscaler has added all that it may."""
-
-    @property
-    def cpus(self) -> int:
-        """The CPUs that are up."""
-        return sum(machine.cpus for machine in self.machines)
-
-    @property
-    def gpus(self) -> int:
-        """The GPUs that are up."""
-        return sum(machine.gpus for machine in self.machines)
-
-    @property
-    def can_grow(self) -> bool:
-        """Whether an autoscaler may add nodes."""
-        return len(self.at_most) > len(self.machines)
-
-    @property
-    def is_one_host(self) -> bool:
-        """Whether all its nodes are, and will be, on one machine."""
-        return len(set(self.addresses.values())) == 1 and not self.can_grow
-
-    @property
-    def threads_per_task(self) -> int:
-        """The cores that a task which runs a model takes."""
-        return -(-min(machine.cpus for machine in self.at_most) // MAX_STREAMS)
-
-    @property
-    def inference_device(self) -> str | None:
-        """The device for a model's task. One that asked for no GPU still sees those of a node that joins later."""
-        return None if self.gpus else "cpu"
-
-    @property
-    def inference_task(self) -> dict[str, Any]:
-        """What a task that runs a model asks for: a GPU if any is up. Ray would end its process after each call."""
-        return {"num_gpus": 1, "num_cpus": 0, "max_calls": 0} if self.gpus else {"num_cpus": self.threads_per_task}
 
 
 @contextmanager
@@ -96,7 +39,7 @@ def ray_cluster() -> Iterator[Cluster]:
                 _embed(stack)
                 ray_has_started()
             quieten_ray_data()
-            yield describe_cluster()
+            yield describe_cluster(may_grow=bool(address))
         finally:
             ray.shutdown()
 
@@ -163,13 +106,6 @@ def _init(address: str, **options: Any) -> None:
             os.dup2(stderr.fileno(), STDERR)
 
 
-def on_node(node_id: str | None = None) -> dict[str, str]:
-    """A label selector for that node, or else for this one."""
-    import ray
-
-    return {"ray.io/node-id": node_id or ray.get_runtime_context().get_node_id()}
-
-
 def quieten_ray_data() -> None:
     """Switch off Ray Data's progress bars and log."""
     import ray.data
@@ -178,26 +114,3 @@ def quieten_ray_data() -> None:
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-
-
-def describe_cluster() -> Cluster:
-    """Ask Ray for the cluster as it is now."""
-    import ray
-    from ray._private.state import state  # The autoscaler's limits have no public call.
-
-    def machine(resources: Mapping[str, float]) -> Machine:
-        return Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    machines = [machine(node["Resources"]) for node in nodes if node["Resources"].get("CPU")]
-    limits = state.get_cluster_config()
-    allowed = [
-        machine(group.resources)
-        for group in (limits.node_group_configs if limits else ())
-        if group.resources.get("CPU")
-        for _ in range(group.max_count if 0 <= group.max_count < MAX_GROUP_NODES else MAX_GROUP_NODES)
-    ]
-    if not machines + allowed:
-        raise UsageError("the Ray cluster has no node with CPUs, and no autoscaler to add one; start a worker node")
-    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in nodes}
-    return Cluster(addresses, machines, max(machines, allowed, key=len))

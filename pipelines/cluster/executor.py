@@ -1,5 +1,6 @@
 """Decides between threads and Ray Data, and maps over Python objects, in order, on either."""
 
+import logging
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,16 +9,22 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from cpnet.counter import Counter
+from cpnet.errors import CpnetError
 from cpnet.runtime.hardware import cores, has_gpu
+from cpnet.settings import seconds_from
 from cpnet.threads import map_in_threads
 from pipelines.cluster.connection import ray_cluster
 from pipelines.cluster.environment import ray_address
+from pipelines.cluster.nodes import Cluster
 from pipelines.cluster.sharing import require_shared
 
 if TYPE_CHECKING:
     from ray.data import Dataset
 
+log = logging.getLogger(__name__)
 ITEMS_PER_TASK = 16
+# A count may wait behind a training until shortly before the next night's begins.
+QUEUE_WAIT_S = 20 * 3600
 # Threads fill so few cores, and Ray's own processes would only take from them.
 SMALL_MACHINE_CORES = 4
 
@@ -66,7 +73,7 @@ def map_with_counter[A, B](
         require_shared(reads)
         on_worker = partial(load, device=cluster.inference_device, threads=cluster.threads_per_task)
         work = RowFunction(lambda: partial(function, on_worker()))
-        yield from objects_of(dataset_of(items, per_task).map(work, **cluster.inference_task))
+        yield from objects_of(with_model(dataset_of(items, per_task), work, cluster))
 
 
 class RowFunction:
@@ -86,6 +93,28 @@ class RowFunction:
         return _as_row(_made(self._recipe)(pickle.loads(row["object"])))
 
 
+class _OnOwnGpu:
+    def __init__(self, function: RowFunction) -> None:
+        self._function = function
+
+    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+        return self._function(row)
+
+
+def with_model(dataset: "Dataset", function: RowFunction, cluster: Cluster) -> "Dataset":
+    """Map a function that holds a model, on the cluster's GPUs if it has any."""
+    import ray
+    from ray.data import ActorPoolStrategy
+
+    if not ray.available_resources().get(resource := "GPU" if cluster.gpus else "CPU"):
+        log.info(f"Other jobs hold every {resource}. Waiting for one.")
+    if not cluster.gpus:
+        return dataset.map(function, num_cpus=cluster.threads_per_task)
+    # Tasks would leave a model on the GPU in every process that had run one. An actor's ends with its work.
+    pool = ActorPoolStrategy(min_size=1, max_size=None if cluster.can_grow else cluster.gpus)
+    return dataset.map(_OnOwnGpu, fn_constructor_args=[function], compute=pool, num_gpus=1, num_cpus=0)
+
+
 @lru_cache(maxsize=2)
 def _made(recipe: Any) -> Callable[[Any], Any]:
     import ray
@@ -99,15 +128,23 @@ def dataset_of(items: Sequence[Any], per_task: int = 1) -> "Dataset":
     """Make an ordered Ray data set of any objects, with `per_task` in each block."""
     import ray.data
 
-    ray.data.DataContext.get_current().execution_options.preserve_order = True
-    return ray.data.from_items(list(map(_as_row, items)), override_num_blocks=-(-len(items) // per_task))
+    dataset = ray.data.from_items(list(map(_as_row, items)), override_num_blocks=-(-len(items) // per_task))
+    dataset.context.execution_options.preserve_order = True
+    dataset.context.execution_no_progress_timeout_s = seconds_from("CPNET_QUEUE_WAIT", QUEUE_WAIT_S)
+    return dataset
 
 
 def objects_of(dataset: "Dataset") -> Iterator[Any]:
     """Run a data set, and yield its objects in order."""
+    from ray.data.exceptions import ExecutionTimeoutError
+
     batch: Any
-    for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        yield from (pickle.loads(cell.as_buffer()) for cell in batch["object"])
+    try:
+        for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            yield from (pickle.loads(cell.as_buffer()) for cell in batch["object"])
+    except ExecutionTimeoutError as error:
+        waited_s = dataset.context.execution_no_progress_timeout_s
+        raise CpnetError(f"no task of this job has finished in {waited_s:g} s; see `ray status`") from error
 
 
 def _as_row(item: object) -> dict[str, bytes]:

@@ -21,25 +21,33 @@ from filelock import FileLock, Timeout
 
 from cpnet.errors import CpnetError, UsageError
 from cpnet.runtime.hardware import cores
+from pipelines import storage
+from pipelines.cluster import seaweedfs
 from pipelines.cluster.connection import loopback_interface, without_cloud_probes
 from pipelines.cluster.environment import QUIET_DEFAULTS
+from pipelines.cluster.seaweedfs import HOST
 
 log = logging.getLogger(__name__)
-HOST = "127.0.0.1"
 BUCKET = "cpnet"
 SETTINGS = "settings.json"
 START_TIMEOUT_S, STOP_TIMEOUT_S = 180, 20
-SEAWEEDFS_PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-PORTS = [*SEAWEEDFS_PORTS, "postgres", "mlflow", "ray", "dashboard"]
-INHERITED = ("AWS_", "MLFLOW_", "RAY_", "CPNET_", "PG")
+PORTS = [*seaweedfs.PORTS, "postgres", "mlflow", "ray", "dashboard"]
+INHERITED = ("AWS_", "MLFLOW_", "RAY_", "CPNET_", "PG", "WEED_")
+# Without the cache, each request pays for a slow hash of the password.
+LOGIN = """[mlflow]
+admin_username = admin
+default_permission = READ
+database_uri = {database}
+auth_cache_ttl_seconds = 60
+"""
 
 
 def serve(folder: Path, workers: int) -> None:
     """Run the services, with their data in `folder`, until Ctrl-C."""
     if missing := [program for program in ("weed", "initdb", "postgres") if not shutil.which(program)]:
         raise UsageError(f"{' and '.join(missing)} must be on the PATH; install seaweedfs and postgresql (conda-forge)")
-    if not importlib.util.find_spec("psycopg2"):
-        raise UsageError("MLflow needs a PostgreSQL driver: pip install 'psycopg2-binary'")
+    if not all(map(importlib.util.find_spec, ("psycopg2", "flask_wtf"))):
+        raise UsageError("MLflow needs a PostgreSQL driver and its login: pip install psycopg2-binary 'mlflow[auth]'")
     if folder.exists() and not (folder / SETTINGS).exists() and (folder.is_file() or any(folder.iterdir())):
         raise UsageError(f"{folder} is in use; give the services a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -59,15 +67,6 @@ def free_ports(count: int) -> list[int]:
     """Find so many different free ports on loopback."""
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
-
-
-def seaweedfs_command(folder: Path, ports: dict[str, int]) -> list[str]:
-    """Return the command for an S3 server on loopback, without telemetry."""
-    return [
-        *("weed", "server", "-s3", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", f"-s3.ip.bind={HOST}"),
-        *("-master.telemetry=false", "-s3.port.iceberg=0", "-volume.max=500", "-master.volumeSizeLimitMB=1024"),
-        *(f"-{name}={ports[name]}" for name in SEAWEEDFS_PORTS),
-    ]
 
 
 def node_command(stack: ExitStack, *role: str) -> list[str]:
@@ -97,17 +96,19 @@ class _Services:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         # Stored runs and volumes name their servers' addresses, so the ports are kept too.
         kept = folder / SETTINGS
-        if not kept.exists():
-            tokens = {name: secrets.token_hex(24) for name in ("s3", "postgres", "ray")}
-            kept.write_text(json.dumps([dict(zip(PORTS, free_ports(len(PORTS)), strict=True)), tokens]))
+        ports, known = json.loads(kept.read_text()) if kept.exists() else ({}, {})
+        self._ports: dict[str, int] = ports or dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
+        self._secrets = {name: secrets.token_hex(24) for name in ("s3", "postgres", "ray", "mlflow")} | known
+        storage.write(str(kept), json.dumps([self._ports, self._secrets]).encode())
         (folder / ".gitignore").write_text("*\n")  # Keeps the keys out of Git, and out of a job's --working-dir.
-        self._ports, self._secrets = json.loads(kept.read_text())
         self._settings = {
             "AWS_ENDPOINT_URL": f"http://{HOST}:{self._ports['s3.port']}",
             "AWS_ACCESS_KEY_ID": "cpnet",
             "AWS_SECRET_ACCESS_KEY": self._secrets["s3"],
             "AWS_DEFAULT_REGION": "us-east-1",
             "MLFLOW_TRACKING_URI": f"http://{HOST}:{self._ports['mlflow']}",
+            "MLFLOW_TRACKING_USERNAME": "admin",
+            "MLFLOW_TRACKING_PASSWORD": self._secrets["mlflow"],
             "CPNET_CHECKPOINTS": f"s3://{BUCKET}/checkpoints",
             "RAY_ADDRESS": f"{HOST}:{self._ports['ray']}",
             "RAY_API_SERVER_ADDRESS": f"http://{HOST}:{self._ports['dashboard']}",
@@ -123,7 +124,7 @@ class _Services:
         if taken := [port for port in ports.values() if _is_listening(port)]:
             raise UsageError(f"port {taken[0]}, which {self._folder / SETTINGS} names, is in use")
         (volumes := self._folder / "s3").mkdir(exist_ok=True)
-        self._spawn("seaweedfs", seaweedfs_command(volumes, ports))
+        self._spawn("seaweedfs", seaweedfs.command(volumes, ports), **seaweedfs.locks(self._folder))
         head = [f"--port={ports['ray']}", f"--dashboard-port={ports['dashboard']}", f"--dashboard-host={HOST}"]
         client = f"--ray-client-server-port={free_ports(1)[0]}"
         self._spawn("ray-head", node_command(self._stack, "--head", "--num-cpus=0", "--num-gpus=0", client, *head))
@@ -169,8 +170,15 @@ class _Services:
     def _start_mlflow(self, database: str) -> None:
         stores = [f"--backend-store-uri={database}", f"--artifacts-destination=s3://{BUCKET}/mlflow"]
         address = [f"--host={HOST}", f"--port={self._ports['mlflow']}", "--workers=1"]
-        own = {"PGPASSWORD": self._secrets["postgres"], "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-        self._spawn("mlflow", ["mlflow", "server", *stores, *address], **own)
+        (login := self._folder / "login.ini").write_text(LOGIN.format(database=database))
+        own = {
+            "PGPASSWORD": self._secrets["postgres"],
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            "MLFLOW_AUTH_CONFIG_PATH": str(login),
+            "MLFLOW_AUTH_ADMIN_PASSWORD": self._secrets["mlflow"],
+            "MLFLOW_FLASK_SERVER_SECRET_KEY": secrets.token_hex(24),
+        }
+        self._spawn("mlflow", ["mlflow", "server", "--app-name=basic-auth", *stores, *address], **own)
 
     def _has_bucket(self) -> bool:
         import boto3
@@ -220,7 +228,9 @@ class _Services:
 def _process(command: Sequence[str], environment: dict[str, str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     """In a session of its own, so that Ctrl-C stops the services in order, and none leaves a process behind."""
     with log.open("w") as file:
-        process = subprocess.Popen(command, env=environment, stdout=file, stderr=file, start_new_session=True)
+        process = subprocess.Popen(
+            command, env=environment, stdout=file, stderr=file, start_new_session=True, umask=0o077
+        )
     try:
         yield process
     finally:

@@ -10,8 +10,9 @@ from pathlib import Path
 from cpnet.errors import UsageError
 from cpnet.files import Location
 from pipelines import storage
-from pipelines.cluster.connection import on_node, ray_cluster
+from pipelines.cluster.connection import ray_cluster
 from pipelines.cluster.environment import ray_address
+from pipelines.cluster.nodes import on_node
 
 JOB_COPY = "/runtime_resources/working_dir_files/"
 REMEDY = "use s3://, or mount it at that path on every node"
@@ -33,7 +34,8 @@ def require_shared(
     if not sources + folders:
         return
     with ray_cluster() as cluster, ExitStack() as stack:
-        for path in sources + folders if cluster.can_grow else ():
+        # With no other node to ask, only a mount can be shared.
+        for path in sources + folders if cluster.can_grow and len(cluster.addresses) == 1 else ():
             if not any(os.path.ismount(parent) for parent in (Path(path), *Path(path).parents[:-1])):
                 raise UsageError(f"{path} is on this node's own disk, which new nodes will not have; {remedy}")
         probes = {path: file.url for path in sources for file in islice(storage.walk(path), 1) if not file.problem}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cpnet.errors import UsageError
-from pipelines.cluster.connection import Cluster
+from pipelines.cluster.nodes import Cluster
 
 # Live batch normalisation needs a few crops on each worker. Without it, a CPU's cores work best apart.
 MIN_CROPS_PER_WORKER, MIN_CROPS_IF_FROZEN = 4, 2
@@ -20,18 +20,18 @@ class Size:
 
 
 def size_training(cluster: Cluster, workers: int | None, batch_size: int, is_frozen: bool = False) -> Size:
-    """Size a training for the cluster at its largest; a run starts with the workers that fit, and grows."""
-    on_gpus = any(machine.gpus for machine in cluster.at_most)
+    """Size a training. A cluster that can grow is taken to add nodes like its best; a run starts with those it has."""
+    on_gpus = bool(cluster.gpus)
+    crops_each = MIN_CROPS_IF_FROZEN if is_frozen and not on_gpus else MIN_CROPS_PER_WORKER
+    wanted = workers or max(1, batch_size // crops_each)
+    best = max(cluster.machines, key=lambda machine: (machine.gpus, machine.cpus))
+    machines = cluster.machines + [best] * (wanted - 1) * cluster.can_grow
 
     def fitting(cpus_each: int) -> int:
-        return sum(min(m.cpus // cpus_each, m.gpus if on_gpus else m.cpus) for m in cluster.at_most)
+        return sum(min(m.cpus // cpus_each, m.gpus if on_gpus else m.cpus) for m in machines)
 
-    crops_each = MIN_CROPS_IF_FROZEN if is_frozen and not on_gpus else MIN_CROPS_PER_WORKER
-    workers = workers or max(1, min(fitting(1), batch_size // crops_each))
-    if workers > fitting(1):
-        limit = "at most, even when it has grown" if cluster.can_grow else "in all"
-        raise UsageError(
-            f"{workers} workers do not fit: the cluster has {fitting(1)} {'GPUs' if on_gpus else 'CPUs'} {limit}"
-        )
-    widest = MAX_CPUS_PER_GPU if on_gpus else max(machine.cpus for machine in cluster.at_most)
+    if workers and workers > fitting(1):
+        raise UsageError(f"{workers} workers do not fit: the cluster has {fitting(1)} {'GPUs' if on_gpus else 'CPUs'}")
+    workers = min(wanted, fitting(1))
+    widest = MAX_CPUS_PER_GPU if on_gpus else best.cpus
     return Size(workers, max(cpus for cpus in range(1, widest + 1) if fitting(cpus) >= workers), on_gpus)

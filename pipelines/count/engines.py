@@ -2,29 +2,33 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import batched
 
 from cpnet.counter import Counter, stream_count
-from cpnet.runtime.hardware import keep_freed_memory
-from cpnet.threads import map_in_threads
+from cpnet.runtime.hardware import has_gpu, keep_freed_memory
+from cpnet.threads import map_in_threads, map_on
 from cpnet.weights import Weights
-from pipelines.cluster.connection import describe_cluster
-from pipelines.cluster.executor import LocalLimits, RowFunction, dataset_of, objects_of
+from pipelines.cluster.executor import LocalLimits, RowFunction, dataset_of, objects_of, with_model
+from pipelines.cluster.nodes import describe_cluster
 from pipelines.count.job import Job
 from pipelines.count.split import packed
-from pipelines.count.stages import Counted, Decoded, decode, infer
+from pipelines.count.stages import Counted, Decoded, decode, decoding, infer, peaks_of
 from pipelines.count.units import UNIT_FRAMES, Unit
 
-MIN_BATCH_FRAMES = 4
+MIN_BATCH_FRAMES, GPU_FRAMES = 4, 16
 # A core idles for up to 0.1 s between Ray's tasks, so a batch is some seconds of work.
 MAX_BATCH_FRAMES = {"vgg16": UNIT_FRAMES, "mobilenetv4": 8 * UNIT_FRAMES}
 # They shrink with what is left, so that all workers finish together.
 BATCHES_PER_WORKER = 4
+# An autoscaler adds nodes only for tasks that wait.
+GROWTH = 8
 LOCAL_FRAMES = {"vgg16": LocalLimits(64, if_ray_must_start=256), "mobilenetv4": LocalLimits(64, if_ray_must_start=2048)}
 
 
 class Inference:
-    """Counts batches of units, decoding them first if need be. It loads each model once."""
+    """Counts batches of units. The caller's thread decodes ahead of the model's, so slow storage idles no core."""
 
     def __init__(
         self,
@@ -32,28 +36,32 @@ class Inference:
         weights: dict[str, Weights],
         threads: int | None = None,
         device: str | None = None,
-        shared: bool = False,
+        streams: int = 1,
     ) -> None:
-        """`shared`: several threads call it at once."""
+        """`streams` frames are counted at once, for all callers together."""
         if threads:  # A Ray worker, whose process is ours to tune.
             keep_freed_memory()
-        self._job, self._weights, self._shared = job, weights, shared
+        self._job, self._weights, self._streams = job, weights, streams
         self._load = partial(Counter, exact=job.model.exact, device=device, threads=threads)
+        self._together = GPU_FRAMES if device != "cpu" and has_gpu() else 1
         self._counters: dict[str, Counter] = {}
         self._lock = threading.Lock()
+        self._pool = ThreadPoolExecutor(streams)
 
     def __call__(self, batch: Decoded | Sequence[Unit]) -> list[Counted]:
         """Count one batch."""
-        if isinstance(batch, Decoded):
-            return infer(self._job, self.counter, batch)
-        return [counted for part in _batches(batch, UNIT_FRAMES) for counted in self(decode(self._job, part))]
+        decoded = batch if isinstance(batch, Decoded) else decoding(self._job, batch)
+        groups = batched(decoded.waiting, self._together, strict=False)
+        counted = map_on(self._pool, self._streams + 2, partial(infer, self._job, self.counter), groups)
+        decoded.units[0].peaks = peaks_of(self._job, self.counter, counted)
+        return decoded.units
 
     def counter(self, name: str) -> Counter:
         """Return the counter for a model's name, loading it on first use."""
         with self._lock:
             if name not in self._counters:
                 counter = self._load(self._weights[name])
-                self._counters[name] = counter.in_streams if self._shared else counter
+                self._counters[name] = counter.in_streams if self._streams > 1 else counter
             return self._counters[name]
 
 
@@ -65,13 +73,11 @@ class LocalEngine:
 
     def run(self, units: Sequence[Unit]) -> Iterator[Counted]:
         """Yield each unit's rows, in order."""
-        batches, streams = _batches(units, MIN_BATCH_FRAMES), stream_count()
-        if len(batches) >= 2 * streams:
-            results = map_in_threads(Inference(self._job, self._weights, shared=True), batches, streams)
-        else:
-            decoded = map_in_threads(partial(decode, self._job), batches, threads=1)
-            results = map(Inference(self._job, self._weights), decoded)
-        for counted in results:
+        streams = stream_count()
+        # A few frames are done sooner if all cores work on each.
+        has_many = sum(unit.frames for unit in units) >= 2 * streams
+        inference = Inference(self._job, self._weights, streams=streams if has_many else 1)
+        for counted in map_in_threads(inference, shrinking_batches(units, UNIT_FRAMES // 2, streams), streams):
             yield from counted
 
 
@@ -90,9 +96,9 @@ class RayEngine:
         else:
             # Each worker decodes for itself: separate stages would compete for the same cores.
             largest = min(MAX_BATCH_FRAMES[weights.architecture.front] for weights in self._weights.values())
-            workers = sum(machine.cpus for machine in cluster.at_most) // cluster.threads_per_task
+            workers = cluster.cpus * (GROWTH if cluster.can_grow else 1) // cluster.threads_per_task
             dataset = dataset_of(list(shrinking_batches(units, largest, workers)))
-        for counted in objects_of(dataset.map(inference, **cluster.inference_task)):
+        for counted in objects_of(with_model(dataset, inference, cluster)):
             yield from counted
 
 

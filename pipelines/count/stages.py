@@ -1,8 +1,9 @@
 """The two working stages, decode and infer. A plain loop and Ray Data run the same functions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import chain
 
 from PIL import Image
 
@@ -16,7 +17,7 @@ from cpnet.maps.drawing import draw_zones, overlay
 from cpnet.maps.zone_counts import count_zones, pack_coarse
 from cpnet.media.pictures import DEFAULT_MAX_SIDE, Picture, encoded
 from cpnet.media.quality import frame_hash, view_print
-from cpnet.media.video import SECOND
+from cpnet.media.video import SECOND, leeway_for
 from cpnet.profiles.counting import Estimate, count_profiled
 from cpnet.profiles.profile import MOVED
 from pipelines import storage
@@ -62,23 +63,38 @@ class Frame:
 
 @dataclass(frozen=True)
 class Decoded:
-    """Units whose frames are decoded, but not yet counted."""
+    """Units, and their frames that wait for the model. The units' rows are whole once all frames are counted."""
 
     units: list[Counted]
-    waiting: list[Frame]
+    waiting: Iterable[Frame]
+
+
+type Estimates = list[tuple[Frame, Estimate]]
+
+
+def decoding(job: Job, units: Sequence[Unit]) -> Decoded:
+    """Decode the units' frames as they are asked for, and begin their rows. What cannot be read is a failed row."""
+    counted = [Counted(unit, []) for unit in units]
+
+    def frames() -> Iterator[Frame]:
+        for own in counted:
+            for item in own.unit.items:
+                own.items.append((yield from _decode_item(job, own.unit, item)))
+
+    return Decoded(counted, frames())
 
 
 def decode(job: Job, units: Sequence[Unit]) -> Decoded:
-    """Decode the units' frames and begin their rows. What cannot be read becomes a failed row."""
-    waiting: list[Frame] = []
-    return Decoded([Counted(u, [_decode_item(job, u, item, waiting) for item in u.items]) for u in units], waiting)
+    """Decode all of the units' frames now."""
+    lazy = decoding(job, units)
+    return Decoded(lazy.units, list(lazy.waiting))
 
 
-def infer(job: Job, counter_of: Callable[[str], Counter], decoded: Decoded) -> list[Counted]:
-    """Count the waiting frames, each with its camera's model, and complete their rows."""
-    highest: dict[str, tuple[float, Frame, Estimate]] = {}
-    for model in {frame.row["model"] for frame in decoded.waiting}:
-        frames = [frame for frame in decoded.waiting if frame.row["model"] == model]
+def infer(job: Job, counter_of: Callable[[str], Counter], waiting: Sequence[Frame]) -> Estimates:
+    """Count frames, each with its camera's model, and complete their rows."""
+    found: Estimates = []
+    for model in {frame.row["model"] for frame in waiting}:
+        frames = [frame for frame in waiting if frame.row["model"] == model]
         pictures, regions = [frame.picture for frame in frames], [frame.view.counted for frame in frames]
         profiles = [job.profiles.get(frame.row["camera"]) for frame in frames]
         estimates = count_profiled(counter_of(model), pictures, regions, profiles)
@@ -90,13 +106,22 @@ def infer(job: Job, counter_of: Callable[[str], Counter], decoded: Decoded) -> l
                 name = frame_name(row["camera"], row["source"], row["timestamp"], row["offset_s"])
                 heatmap = _drawn(job, counter_of, frame, estimate, DEFAULT_MAX_SIDE)
                 storage.write(f"{job.output.heatmaps}/{name}.jpg", encoded(heatmap, quality=85))
-            for url, height in _peak_places(job, frame):
-                if url not in highest or height > highest[url][0]:
-                    highest[url] = height, frame, estimate
+            found.append((frame, estimate))
+    return found
+
+
+def peaks_of(job: Job, counter_of: Callable[[str], Counter], counted: Iterable[Estimates]) -> dict[str, Peak]:
+    """Go through all counted frames, and draw the highest for each URL at which a picture may be kept."""
+    highest: dict[str, tuple[float, Frame, Estimate]] = {}
+    for frame, estimate in chain.from_iterable(counted):
+        for url, height in _peak_places(job, frame):
+            if url not in highest or height > highest[url][0]:
+                highest[url] = height, frame, estimate
+    peaks = {}
     for url, (height, frame, estimate) in highest.items():
         picture = _drawn(job, counter_of, frame, estimate, LONGEST_SIDE)
-        decoded.units[0].peaks[url] = Peak.of(frame.row, height, digest(outline(frame.view.counted)), picture)
-    return decoded.units
+        peaks[url] = Peak.of(frame.row, height, digest(outline(frame.view.counted)), picture)
+    return peaks
 
 
 def _fill_in(frame: Frame, result: Result) -> Row:
@@ -158,7 +183,7 @@ def blank_row(job: Job, unit: Unit, item: Item, start: Start, offset: int | None
     }
 
 
-def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[Frame]) -> ItemRows:
+def _decode_item(job: Job, unit: Unit, item: Item) -> Generator[Frame, None, ItemRows]:
     rows: list[Row] = []
     file = unit.pending.file
     start = item.start if isinstance(item, Segment) else item.origin.start(None, "", file.modified_s, timedelta())
@@ -171,10 +196,9 @@ def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[Frame]) -> Item
             )
             start = item.origin.start(picture.taken, "EXIF", file.modified_s, timedelta())
             rows.append(blank_row(job, unit, item, start))
-            waiting.append(Frame(rows[0], picture, item.origin.settings.view, unit.pending.extras))
+            yield Frame(rows[0], picture, item.origin.settings.view, unit.pending.extras)
         else:
-            for row in _decode_segment(job, unit, item, waiting):
-                rows.append(row)
+            yield from _decode_segment(job, unit, item, rows)
     except (UnreadableError, TransientError) as error:
         # One row stands for all that was not reached, at the first slot that is missing.
         offset = None
@@ -185,21 +209,27 @@ def _decode_item(job: Job, unit: Unit, item: Item, waiting: list[Frame]) -> Item
     return ItemRows(rows, start, False)
 
 
-def _decode_segment(job: Job, unit: Unit, segment: Segment, waiting: list[Frame]) -> Iterator[Row]:
-    request = (segment.member, segment.video, segment.slots, job.model_of(segment.origin.settings).max_side)
+def _decode_segment(job: Job, unit: Unit, segment: Segment, rows: list[Row]) -> Iterator[Frame]:
+    camera = segment.origin.settings
+    model = job.model_of(camera)
+    request = (
+        segment.member,
+        segment.video,
+        segment.slots,
+        model.max_side,
+        0 if model.exact else leeway_for(camera.every),
+    )
     for found in (
         decoder().ask(job.execution.decode_timeout_s, "frames", unit.pending.file, *request) if segment.slots else ()
     ):
-        row = blank_row(job, unit, segment, segment.start, found.time)
+        rows.append(row := blank_row(job, unit, segment, segment.start, found.time))
         if found.picture:
             row["flags"] += found.flags
-            waiting.append(Frame(row, found.picture, segment.origin.settings.view, unit.pending.extras))
+            yield Frame(row, found.picture, camera.view, unit.pending.extras)
         else:
             row.update(status="failed", error="the video's data for this moment cannot be decoded")
-        yield row
     if segment.damage:
         first_missing = segment.slots.start + len(segment.slots) * segment.slots.step
-        yield blank_row(job, unit, segment, segment.start, first_missing) | {
-            "status": "failed",
-            "error": segment.damage,
-        }
+        rows.append(
+            blank_row(job, unit, segment, segment.start, first_missing) | {"status": "failed", "error": segment.damage}
+        )

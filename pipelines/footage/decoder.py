@@ -55,6 +55,7 @@ class Decoder:
 
     def __init__(self) -> None:
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._is_busy = False
 
     def ask(self, timeout_s: float, request: str, file: File, *arguments: Any) -> Iterator[Any]:
         """Yield the Reader's answers to a request. `timeout_s` limits the time without any progress."""
@@ -74,8 +75,10 @@ class Decoder:
                     raise kind(f"it crashed the decoder ({death}); convert or export it again") from None
 
     def _exchange(self, timeout_s: float, message: tuple[Any, ...]) -> Iterator[Any]:
-        process, connection = self._child = self._child or _start()
-        idle = False
+        if self._is_busy:  # A caller that failed has left its answers unread.
+            self.close()
+        process, connection = child = self._child = self._child or _start()
+        self._is_busy, idle = True, False
         try:
             connection.send((timeout_s, message))
             while not idle:
@@ -89,8 +92,10 @@ class Decoder:
             code = process.wait()
             raise _Died(signal.Signals(-code).name if code < 0 else f"exit status {code}") from None
         finally:
-            if not idle:
-                self.close()
+            if self._child is child:
+                self._is_busy = False
+                if not idle:
+                    self.close()
         if value:
             raise value
 

@@ -43,6 +43,8 @@ class Reader:
         """Yield a request's answers, telling a storage failure from damaged content."""
         if not self._source or self._source.file != file or self._source.failure:
             self._source, self._archive, self._spooled = _Source(file, self._heartbeat), None, None
+            if not storage.is_local(file.url):  # Waiting for S3 is no hang.
+                storage.filesystem(file.url).patience.on_wait = self._heartbeat
         try:
             for answer in getattr(self, request)(*arguments):
                 # A decoder may take a failed read for the end of the file, and answer all the same.
@@ -78,11 +80,13 @@ class Reader:
 
         yield probe(self._video_file(member), known)
 
-    def frames(self, member: Member | None, video: "Video", times: Sequence[int], max_side: int) -> Iterator["Sample"]:
-        """Yield the video's frames at these times, in microseconds."""
+    def frames(
+        self, member: Member | None, video: "Video", times: Sequence[int], max_side: int, leeway: int
+    ) -> Iterator["Sample"]:
+        """Yield the video's frames at these times, or key frames within `leeway` of them, in microseconds."""
         from cpnet.media.video.frames import sample
 
-        yield from sample(self._video_file(member), video, times, max_side)
+        yield from sample(self._video_file(member), video, times, max_side, leeway)
 
     def _opened_archive(self) -> Archive:
         assert self._source

@@ -84,7 +84,7 @@ def undo(name: str) -> str | None:
     """Take back the last promotion. Returns the champion's version now, if there is one."""
     registry.check_name(name)
     tracker = tracking.client()
-    if not tracker.search_registered_models(f"name = {name!r}") or not (history := _history(name)):
+    if not registry.is_registered(name) or not (history := _history(name)):
         raise UsageError(f"{name} has no promotion to undo")
     *earlier, previous = history
     _record({"undone": f"models:/{name}/{_champion(name)}", "restored": str(previous)})

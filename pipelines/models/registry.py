@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import cpnet
 from cpnet.errors import UsageError, describe
@@ -35,7 +36,7 @@ def resolve(reference: str) -> Weights:
     name, number, alias = match.groups()
     try:
         if "latest" in (number, alias):
-            number = max(int(v.version) for v in tracker.get_registered_model(name).latest_versions)
+            number = max((int(own.version) for own in _versions(name)), default=1)
         elif alias:
             number = tracker.get_model_version_by_alias(name, alias).version
         tracker.get_model_version(name, number)
@@ -65,6 +66,24 @@ def check_name(name: str) -> None:
         raise UsageError(f"{name!r} cannot be a model's name: it must not be empty or hold '/', '@' or ':'")
 
 
+def is_registered(name: str) -> bool:
+    """Tell whether the registry has a model of this name. Unity Catalog cannot search for one."""
+    tracker = tracking.client()
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return bool(tracker.get_registered_model(name))
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
+
+
+def _versions(name: str) -> list[Any]:
+    """By the one filter that Unity Catalog accepts too."""
+    return list(tracking.client().search_model_versions(f"name={name!r}"))
+
+
 def register(weights: bytes, name: str, run_id: str) -> str:
     """Log the weights as a pyfunc model of the run, as a new version of `name`. Returns its reference."""
     tracker = tracking.client()
@@ -72,7 +91,9 @@ def register(weights: bytes, name: str, run_id: str) -> str:
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
 
-    if earlier := tracker.search_model_versions(f"run_id = '{run_id}'"):  # The run was killed just after this step.
+    is_new = not is_registered(name)
+    if earlier := [own for own in ([] if is_new else _versions(name)) if own.run_id == run_id]:
+        # The run was killed just after this step.
         tracker.set_terminated(run_id)
         return f"models:/{earlier[0].name}/{earlier[0].version}"
     outputs = [ColSpec("double", "count"), ColSpec("long", "width"), ColSpec("long", "height")]
@@ -91,7 +112,7 @@ def register(weights: bytes, name: str, run_id: str) -> str:
             signature=signature,
             pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in SERVING_REQUIREMENTS],
         )
-    if not tracker.search_registered_models(f"name = {name!r}"):
+    if is_new:
         tracker.create_registered_model(name)
     registered = tracker.create_model_version(name, logged.model_uri, run_id, model_id=logged.model_id)
     return f"models:/{name}/{registered.version}"

@@ -33,6 +33,8 @@ def client() -> MlflowClient:
 def start_run(experiment: str, started_s: float | None = None) -> str:
     """Start a run, creating its experiment if need be, and return its id."""
     tracker = client()
+    if tracking_uri().startswith("databricks"):  # There, an experiment's name is a path in the workspace.
+        experiment = f"/Shared/{experiment}"
     if found := tracker.get_experiment_by_name(experiment):
         experiment_id = found.experiment_id
     else:

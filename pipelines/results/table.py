@@ -6,17 +6,18 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, write_deltalake
-from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.exceptions import CommitFailedError, TableNotFoundError
 
 from cpnet.errors import CpnetError, UsageError, describe
 from cpnet.files import Location
 from cpnet.media.times import Window, day_in_path
 from pipelines import storage
+from pipelines.results.delta import FAILURES, Handle, Overtaken, storage_options
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
@@ -95,11 +96,10 @@ def sql_camera(camera: str | None) -> str:
 class CountsTable:
     """A view of the table as it was when opened, plus this object's own commits."""
 
-    def __init__(self, url: str, delta: DeltaTable) -> None:
-        self.url = url
-        self._delta = delta
+    def __init__(self, url: str) -> None:
+        self.url, self._delta = url, Handle(url)
         try:
-            version = json.loads(delta.metadata().description or "")["cpnet_format"]
+            version = json.loads(self._delta.table.metadata().description or "")["cpnet_format"]
         except ValueError, KeyError, TypeError:
             raise UsageError(f"{url} is a Delta table, but not one of cpnet's") from None
         if version > FORMAT_VERSION:
@@ -113,7 +113,7 @@ class CountsTable:
         if not storage.filesystem(url).exists(f"{url}/_delta_log"):
             return None
         try:
-            return cls(url, DeltaTable(url, storage_options=storage.delta_options(url)))
+            return cls(url)
         except TableNotFoundError:  # Its creation was interrupted.
             return None
 
@@ -131,14 +131,14 @@ class CountsTable:
         try:
             if storage.is_local(url):
                 storage.filesystem(url).makedirs(url, exist_ok=True)
-            options = storage.delta_options(url)
-            delta = DeltaTable.create(url, SCHEMA, "error", "path_day", description=ABOUT, storage_options=options)
-        except (OSError, DeltaError) as error:
-            if cls.open(folder):
+            DeltaTable.create(url, SCHEMA, "error", "path_day", description=ABOUT, storage_options=storage_options(url))
+        except FAILURES as error:
+            if not (table := cls.open(folder)):
+                raise UsageError(f"cannot keep results in {folder}: {_need(url, error)} ({describe(error)})") from error
+            # An empty table may be our own, whose answer was lost. If it is a rival's, a commit will tell.
+            if table.rows_at_most(Window()):
                 raise RivalRunError(url) from error
-            advice = "it must be a writable folder on a disk with hard links, or on S3 with conditional writes"
-            raise UsageError(f"cannot keep results in {folder}: {advice} ({describe(error)})") from error
-        return cls(url, delta)
+        return cls(url)
 
     def scan(self, columns: Sequence[str], predicate: str | None = None) -> pa.RecordBatchReader:
         """Stream these columns of the rows that match the SQL `predicate`."""
@@ -146,12 +146,16 @@ class CountsTable:
 
         present = [column for column in columns if column in stored]
 
+        def begin(delta: DeltaTable) -> Iterator[pa.RecordBatch]:
+            reader = pa.RecordBatchReader.from_stream(delta.scan(present, predicate))
+            return chain(list(islice(reader, 1)), reader)
+
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                for batch in pa.RecordBatchReader.from_stream(self._delta.scan(present, predicate)):
+                for batch in self._delta.read(begin):
                     arrays = [batch[name] if name in stored else pa.nulls(len(batch)) for name in columns]
                     yield pa.record_batch(arrays, names=list(columns)).cast(schema)
-            except (OSError, DeltaError, pa.ArrowException) as error:
+            except FAILURES as error:
                 raise CpnetError(f"cannot read {self.url}; the same command resumes: {describe(error)}") from error
 
         return pa.RecordBatchReader.from_batches(schema, batches())
@@ -163,7 +167,7 @@ class CountsTable:
 
     def rows_at_most(self, window: Window) -> int:
         """Bound the number of rows in a period, by the files' statistics alone."""
-        files = pa.table(self._delta.get_add_actions(flatten=True))
+        files = pa.table(self._delta.read(lambda delta: delta.get_add_actions(flatten=True)))
         sizes, firsts, lasts = (
             files[name].to_pylist() if name in files.column_names else [None] * len(files)
             for name in ("num_records", "min.timestamp", "max.timestamp")
@@ -172,46 +176,57 @@ class CountsTable:
         return sum(size or 0 for size, first, last in spans if not (first and window.excludes(first, last)))
 
     def _columns(self) -> set[str]:
-        return {field.name for field in self._delta.schema().fields}
+        return {field.name for field in self._delta.table.schema().fields}
 
     def commit(self, rows: pa.Table | pa.RecordBatchReader, replacing: str | None) -> None:
         """Atomically delete the rows that match `replacing`, and add `rows`, which must all match it."""
         mode: Any = "overwrite" if replacing else "append"
         # Format 1 lacks some columns.
         options: Any = {"predicate": replacing, "schema_mode": None if self._columns() >= {*SCHEMA.names} else "merge"}
-        self._change(partial(write_deltalake, self._delta, rows, mode=mode, **options))
+        self._change(
+            lambda delta, properties: write_deltalake(delta, rows, mode=mode, commit_properties=properties, **options),
+            repeatable=isinstance(rows, pa.Table),
+        )
         what = f"{len(rows)} rows" if isinstance(rows, pa.Table) else "rewritten partitions"
-        log.debug("Committed %s as version %d of %s", what, self._delta.version(), self.url)
+        log.debug("Committed %s as version %d of %s", what, self._delta.version, self.url)
 
     def mark_upgraded(self) -> None:
         """Record that the table has had the mends of the present format."""
         if self.is_outdated:
-            self._change(partial(self._delta.alter.set_table_description, ABOUT))
+            self._change(lambda delta, properties: delta.alter.set_table_description(ABOUT, properties))
             self.is_outdated = False
 
-    def _change(self, commit: Callable[..., object]) -> None:
-        expected = self._delta.version() + 1
+    def _change(self, change: Callable[[DeltaTable, CommitProperties], object], repeatable: bool = True) -> None:
         try:
-            # With retries, Delta would append on top of a rival's commit, and so count its frames twice.
-            commit(commit_properties=CommitProperties(max_commit_retries=0))
-        except (OSError, DeltaError) as error:
-            if isinstance(error, CommitFailedError) and "Failed to commit transaction" in str(error):
-                raise RivalRunError(self.url) from error
+            self._delta.commit(change, repeatable)
+        except Overtaken:
+            raise RivalRunError(self.url) from None
+        except FAILURES as error:
             raise CpnetError(f"cannot write to {self.url}; the same command resumes: {describe(error)}") from error
-        if self._delta.version() != expected:
-            raise RivalRunError(self.url)
 
     def compact(self) -> None:
         """Merge small files, and delete those that were superseded over a week ago. The rows stay the same."""
-        with suppress(CommitFailedError):
-            self._delta.optimize.compact(target_size=COMPACTED_BYTES)
-            self._delta.vacuum(dry_run=False)
-            self._delta.create_checkpoint()
+
+        def tidy(delta: DeltaTable) -> None:
+            with suppress(CommitFailedError):
+                delta.optimize.compact(target_size=COMPACTED_BYTES)
+                delta.vacuum(dry_run=False)
+                delta.create_checkpoint()
+
+        self._delta.tidy(tidy)
 
 
 def results_folder(folder: Location) -> str:
     """Return the results folder's URL, whether the user named it or the table in it."""
     return storage.canonical(folder).removesuffix(f"/{TABLE_NAME}")
+
+
+def _need(url: str, error: Exception) -> str:
+    if storage.is_local(url):
+        return "it must be a writable folder on a disk with hard links"
+    if re.search("403 Forbidden|Access ?Denied", str(error)):
+        return "these keys need s3:GetObject, s3:PutObject and s3:DeleteObject there"
+    return "the store must be reachable, and support conditional writes"
 
 
 def _table_url(folder: Location) -> str:

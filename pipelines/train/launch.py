@@ -13,10 +13,12 @@ from ray.train.v2.api.config import ScalingConfig
 from ray.util.queue import Empty, Queue
 
 from cpnet.errors import CpnetError
+from cpnet.settings import wanted_device
 from cpnet.training.loop import Step
 from cpnet.training.state import CHECKPOINT_FILE
 from pipelines import storage
-from pipelines.cluster.connection import on_node, ray_cluster
+from pipelines.cluster.connection import ray_cluster
+from pipelines.cluster.nodes import on_node
 from pipelines.cluster.sizing import Size, size_training
 from pipelines.train.streaming import CropStream
 from pipelines.train.worker import OneMachineConfig, Task, train_on_worker
@@ -32,14 +34,17 @@ def fit(task: Task, workers: int | None, folder: str, on_step: Callable[[Step], 
         batch_size = task.recipe.batch_size
         size = size_training(cluster, workers, batch_size, is_frozen=not task.recipe.normalisation_steps)
         log.info(f"{size.workers} {'GPU' if size.on_gpus else 'CPU'} worker(s) share a batch of {batch_size}.")
+        if cluster.can_grow and not size.on_gpus and wanted_device() == "auto":
+            log.info("No GPU is up. With --device cuda, the autoscaler is asked for some.")
+        backend = "nccl" if size.on_gpus else "gloo"
         events = Queue(actor_options={"num_cpus": 0, "label_selector": on_node()})
-        one_machine = len(cluster.at_most) == 1
+        one_machine = len(cluster.machines) == 1 and not cluster.can_grow
         feed = CropStream(task.training, task.recipe, size.cpus_each) if _is_streamed(size, one_machine) else None
         s3 = None if storage.is_local(folder) else PyFileSystem(FSSpecHandler(storage.filesystem(folder)))
         trainer = TorchTrainer(
             train_on_worker,
-            train_loop_config={"task": ray.put(task), "events": events, "threads": size.cpus_each, "feed": feed},
-            torch_config=OneMachineConfig() if cluster.is_one_host else TorchConfig(),
+            train_loop_config={"task": ray.put(task), "events": events, "size": size, "feed": feed},
+            torch_config=(OneMachineConfig if cluster.is_one_host else TorchConfig)(backend),
             scaling_config=ScalingConfig(
                 # The batch is global, so fewer workers after a loss, or more after growth, take the same steps.
                 num_workers=size.workers if one_machine else (1, size.workers),

@@ -20,8 +20,9 @@ from cpnet.training.setup import Method, Setup
 from cpnet.training.state import read_best
 from cpnet.weights import SUFFIX, parse_weights
 from pipelines import storage
-from pipelines.cluster.connection import Cluster, given_cluster
+from pipelines.cluster.connection import given_cluster
 from pipelines.cluster.environment import cpnet_home
+from pipelines.cluster.nodes import Cluster
 from pipelines.cluster.sharing import require_shared
 from pipelines.cluster.sizing import size_training
 from pipelines.datasets.parquet import stored_files

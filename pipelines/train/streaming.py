@@ -10,8 +10,9 @@ from cpnet.examples import Example
 from cpnet.training.crops import Batch, Crops
 from cpnet.training.recipes import Recipe
 from cpnet.training.sources import CACHE_BYTES
-from pipelines.cluster.connection import on_node, quieten_ray_data
+from pipelines.cluster.connection import quieten_ray_data
 from pipelines.cluster.executor import RowFunction, dataset_of, objects_of
+from pipelines.cluster.nodes import on_node
 
 TASK_CROPS = 128
 # A run may plan millions of steps, so they are handed to Ray a part at a time.

@@ -2,8 +2,10 @@
 
 import tempfile
 import uuid
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from cpnet.network.model import CPNet
 from cpnet.runtime.hardware import keep_freed_memory
 from cpnet.training.loop import Trainer
 from cpnet.training.recipes import Recipe
+from pipelines.cluster.sizing import Size
 
 CHECKPOINT_EVERY_S = 60.0
 
@@ -41,8 +44,9 @@ def train_on_worker(config: dict[str, Any]) -> None:
     task: Task = ray.get(config["task"])
     events: Queue = config["events"]
     leads = ray.train.get_context().get_world_rank() == 0
-    device = get_device()
-    torch.set_num_threads(config["threads"])
+    size: Size = config["size"]
+    device = get_device() if size.on_gpus else torch.device("cpu")
+    torch.set_num_threads(size.cpus_each)
     keep_freed_memory()
     checkpoint = ray.train.get_checkpoint()
     with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
@@ -93,13 +97,15 @@ class _OneMachineBackend(Backend):
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         self._file = Path(tempfile.gettempdir(), f"cpnet-meeting-{uuid.uuid4().hex}")
-        meeting, size = self._file.as_uri(), len(worker_group)
-        ray.get([worker_group.execute_single_async(rank, _meet, meeting, rank, size) for rank in range(size)])
+        meet = partial(
+            dist.init_process_group, backend_config.backend, self._file.as_uri(), world_size=len(worker_group)
+        )
+        ray.get([worker_group.execute_single_async(rank, _meet, meet, rank) for rank in range(len(worker_group))])
 
     def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
         if self._file:
             self._file.unlink(missing_ok=True)
 
 
-def _meet(meeting: str, rank: int, size: int) -> None:
-    dist.init_process_group("nccl" if get_device().type == "cuda" else "gloo", meeting, world_size=size, rank=rank)
+def _meet(meet: Callable[..., None], rank: int) -> None:
+    meet(rank=rank)

@@ -4,6 +4,7 @@ import io
 import struct
 from datetime import datetime, timedelta
 from fractions import Fraction
+from functools import partial
 
 import av
 import numpy as np
@@ -85,6 +86,26 @@ def write_dav(path, seconds=12, fps=5, clock=lambda second: datetime(2025, 1, 10
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(b"".join(chunks))
     return path
+
+
+WRITERS = {
+    "a.mp4": write_video,
+    "a.mov": write_video,
+    "a.mkv": write_video,
+    "late.mkv": partial(write_video, start_s=100),
+    "fragmented.mp4": partial(write_video, container_options={"movflags": "frag_keyframe+empty_moov"}),
+    "hevc.mp4": partial(write_video, codec="libx265"),
+    "a.avi": write_video,
+    "mpeg4.avi": partial(write_video, codec="mpeg4"),
+    "a.ts": partial(write_video, start_s=100),
+    "wrapping.ts": partial(write_video, start_s=95400),
+    "hevc.ts": partial(write_video, codec="libx265"),
+    "a.mpg": partial(write_video, codec="mpeg2video"),
+    "h264.mpg": partial(write_video, options={"bf": "0"}),
+    "a.h264": write_video,
+    "a.hevc": partial(write_video, codec="libx265"),
+    "a.dav": write_dav,
+}
 
 
 def write_photo(path, people=10, size=(160, 120), taken=None, offset=None):

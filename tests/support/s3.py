@@ -5,15 +5,16 @@ import shutil
 import socket
 import threading
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import boto3
 import pytest
-import s3fs
 from botocore.config import Config
 
-from pipelines.cluster.services import SEAWEEDFS_PORTS, free_ports, seaweedfs_command
+from cpnet.s3 import S3
+from pipelines.cluster.seaweedfs import PORTS, command
+from pipelines.cluster.services import free_ports
 from tests.support.processes import free_port, is_listening, started, wait_until
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_DEFAULT_REGION": "us-east-1"}
@@ -74,7 +75,7 @@ class Bucket:
     def __init__(self, port):
         self.name = f"test-{uuid.uuid4().hex[:8]}"
         self.url = f"s3://{self.name}"
-        self.client = _client(port)
+        self.client = s3_client(port)
         self.client.create_bucket(Bucket=self.name)
         self.relay = Relay(port)
 
@@ -84,11 +85,11 @@ class Bucket:
         return f"{self.url}/{name}"
 
 
-def _client(port):
+def s3_client(port, service="s3"):
     key, secret, region = KEYS.values()
     keys = {"aws_access_key_id": key, "aws_secret_access_key": secret}
     config = Config(retries={"max_attempts": 0})
-    return boto3.client("s3", region, endpoint_url=f"http://127.0.0.1:{port}", config=config, **keys)
+    return boto3.client(service, region, endpoint_url=f"http://127.0.0.1:{port}", config=config, **keys)
 
 
 @pytest.fixture(scope="session")
@@ -101,18 +102,23 @@ def moto(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def seaweedfs(tmp_path_factory):
-    assert shutil.which("weed"), "the slow tests need SeaweedFS: micromamba install -c conda-forge seaweedfs"
-    folder = tmp_path_factory.mktemp("seaweedfs")
-    ports = dict(zip(SEAWEEDFS_PORTS, free_ports(len(SEAWEEDFS_PORTS)), strict=True))
+    with running_seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as port:
+        yield port
+
+
+@contextmanager
+def running_seaweedfs(folder):
+    assert shutil.which("weed"), "this needs SeaweedFS: micromamba install -c conda-forge seaweedfs"
+    ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
 
     def is_ready():
         with suppress(Exception):
-            client = _client(ports["s3.port"])
+            client = s3_client(ports["s3.port"])
             client.create_bucket(Bucket=(name := f"ready-{uuid.uuid4().hex[:8]}"))
             return client.put_object(Bucket=name, Key="ready", Body=b"ready")
 
     with started(
-        seaweedfs_command(folder, ports),
+        command(folder, ports),
         folder / "log",
         cwd=folder,
         env=KEYS | {"PATH": str(Path(shutil.which("weed")).parent)},
@@ -121,11 +127,15 @@ def seaweedfs(tmp_path_factory):
         yield ports["s3.port"]
 
 
+def forget_s3_client():
+    S3.clear_instance_cache()
+
+
 def _bucket(request, monkeypatch):
     bucket = Bucket(request.getfixturevalue(request.param))
     for name, value in (KEYS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{bucket.relay.port}"}).items():
         monkeypatch.setenv(name, value)
-    s3fs.S3FileSystem.clear_instance_cache()
+    forget_s3_client()
     request.addfinalizer(bucket.relay.cut)
     return bucket
 

@@ -8,6 +8,13 @@ SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".asf", ".ogv", ".mxf"),
     *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".ps", ".vob", ".dav", ".h264", ".264", ".h265", ".265", ".hevc"),
 )
+# From these intervals on, a sample may be a key frame that is so far from its time.
+LEEWAYS = {timedelta(seconds=20): 2 * SECOND, timedelta(seconds=10): SECOND, timedelta(): 0}
+
+
+def leeway_for(every: timedelta) -> int:
+    """Return how far a sample may be from its time: a tenth of the interval at most."""
+    return next(leeway for least, leeway in LEEWAYS.items() if every >= least)
 
 
 class Known(NamedTuple):

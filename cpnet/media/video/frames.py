@@ -1,48 +1,29 @@
-"""The frames that are on screen at given times. Only the frames that those depend on are decoded."""
+"""A recording's frames at given times, as pictures."""
 
-import heapq
-import math
-from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, dropwhile
+from functools import cache, partial
 from typing import IO
 
 import av
 import numpy as np
-from av.container import InputContainer
 
 from cpnet.errors import UnreadableError
 from cpnet.media.pictures import Picture, capped_size
 from cpnet.media.video import SECOND
-from cpnet.media.video.packets import (
-    RAW_FORMATS,
-    REMEDY,
-    STREAM_FORMATS,
-    Packet,
-    open_container,
-    timed_packets,
-    video_stream,
-)
+from cpnet.media.video.key_frames import KeyFrames
+from cpnet.media.video.packets import REMEDY, open_container, timed_packets, video_stream
+from cpnet.media.video.player import HOLD, TOLERANCE, Player
 from cpnet.media.video.probe import Video
 
-# Containers round their stamps to the millisecond.
-TOLERANCE = 1000
-# A frame stands for a moment no further from it than this. Beyond lies a pause in the recording.
-HOLD = 10 * SECOND
 STALE = 2 * SECOND
-SEEK_BEYOND = 15 * SECOND
-REORDER_FRAMES = 8
-MAX_BACKLOG_PACKETS = 2000
-# A gap is damage if it holds at least this share of the bytes that so much time takes on average.
-HOLE_SHARE = 0.5
 UNSPECIFIED_COLORSPACE, RESERVED_COLORSPACE = 2, 3
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The frame that was on screen at a time, with any reasons to distrust it."""
+    """The frame that stands for a time, with any reasons to distrust it."""
 
     time: int
     picture: Picture | None
@@ -50,162 +31,38 @@ class Sample:
     flags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class _Frame:
-    time: int
-    data: av.VideoFrame
-    damaged: bool
+def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int, leeway: int = 0) -> Iterator[Sample]:
+    """One sample for each of the rising `times`, except those that fall in a pause of the recording.
 
-
-def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int) -> Iterator[Sample]:
-    """One sample for each of the rising `times`, except those that fall in a pause of the recording."""
+    It is a key frame within `leeway` of its time where there is one, and otherwise the very frame on screen.
+    """
     with ExitStack() as stack:
-        head = container = stack.enter_context(open_container(file))
-        stream = video_stream(head)
-        shift, start = video.shift, None
-        if video.entries:
-            # The head still supplies the decoder, as a stream may describe its coding only once.
-            (entry,) = video.entries
-            container = stack.enter_context(open_container(file, head.format.name, entry.byte))
-            shift, start = entry.shift, entry.time
-        player = _Player(container, stream, video, timed_packets(container, video.frame_us, shift, start))
-        hold = max(HOLD, 2 * video.frame_us)
+        key_frames = cache(partial(_opened, KeyFrames, stack, file, video))
+        player = cache(partial(_opened, Player, stack, file, video))
+        picture = partial(_picture, pixel_aspect=video.pixel_aspect, max_side=max_side)
+        always = ("assumed_frame_rate",) * video.rate_is_assumed
         try:
             for time in times:
-                frame = player.frame_at(time + TOLERANCE)
-                if not frame or player.lacks(frame, time):
+                if leeway and (key := key_frames().near(time + TOLERANCE, leeway)):
+                    yield Sample(time, picture(key), always)
+                elif not (frame := player().frame_at(time + TOLERANCE)) or player().lacks(frame, time):
                     yield Sample(time, None)
-                elif (age := abs(time - frame.time)) <= hold:
+                elif (age := abs(time - frame.time)) <= max(HOLD, 2 * video.frame_us):
                     doubts = {"damaged": frame.damaged, "stale": age > STALE + video.frame_us}
-                    doubts["assumed_frame_rate"] = video.rate_is_assumed
-                    flags = tuple(filter(doubts.get, doubts))
-                    yield Sample(time, _picture(frame.data, video.pixel_aspect, max_side), flags)
+                    yield Sample(time, picture(frame.data), (*filter(doubts.get, doubts), *always))
         except av.FFmpegError as error:
             raise UnreadableError(f"the video is damaged ({error.strerror}); {REMEDY}") from error
 
 
-@dataclass
-class _Hole:
-    start: int
-    end: int
-    next_key_frame: float = math.inf
-    """Frames before this may lean on ones that were lost."""
-
-
-class _Player:
-    def __init__(
-        self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet]
-    ) -> None:
-        self._container, self._decoder, self._video = container, stream.codec_context, video
-        self._decoder.thread_count = 1
-        self._packets = _from_key_frame(packets)
-        self._read_to = 0
-        self._next_byte = self._next_time = 0
-        self._holes: list[_Hole] = []
-        self._shown: _Frame | None = None
-        # Where stamps give only the decoding order, a key frame may be shown later than it is stamped.
-        self._key_margin = REORDER_FRAMES * video.frame_us * (container.format.name in ("avi", *RAW_FORMATS))
-        self._restart()
-
-    def frame_at(self, time: int) -> _Frame | None:
-        """The last frame at or before `time`, or else the first one after."""
-        if time - self._read_to > SEEK_BEYOND and self._container.format.name not in STREAM_FORMATS:
-            self._seek(time)
-        while True:
-            while self._ready and self._ready[0].time <= time:
-                self._shown = self._ready.popleft()
-            if self._ready or self._ended:
-                return self._shown or (self._ready[0] if self._ready else None)
-            self._advance(time)
-
-    def lacks(self, frame: _Frame, time: int) -> bool:
-        """Whether the recording has data for `time` that gave no frame, so that `frame` shows another moment."""
-        if frame.time > time + TOLERANCE:  # Excusable only where a recording starts between two key frames.
-            return frame.time > HOLD
-        slack = SECOND + self._key_margin
-        undecoded = any(frame.time + slack < due <= time for due in self._read_times)
-        return undecoded or any(hole.start < time < hole.end for hole in self._holes)
-
-    def _restart(self) -> None:
-        self._decoder.flush_buffers()
-        self._shown = None
-        self._ready: deque[_Frame] = deque()
-        self._unstamped: deque[tuple[av.VideoFrame, bool]] = deque()
-        self._stamps: list[int] = []
-        self._read_times: deque[int] = deque(maxlen=MAX_BACKLOG_PACKETS * 8)
-        self._ended = self._lost_data = False
-
-    def _seek(self, time: int) -> None:
-        margin = SECOND
-        while True:
-            self._container.seek(max(0, time - margin) - self._video.shift)
-            packets = _from_key_frame(timed_packets(self._container, self._video.frame_us, self._video.shift))
-            first = next(packets, None)
-            if margin >= time or (first and first.time <= time - self._key_margin):
-                break
-            margin *= 8  # Some indexes land after the target.
-        self._packets = chain([first] if first else [], packets)
-        self._next_byte = self._next_time = 0
-        self._restart()
-
-    def _advance(self, time: int) -> None:
-        """Read to just past `time`, and decode from the last key frame before it."""
-        backlog: list[Packet] = []
-        for packet in self._packets:
-            self._note_hole(packet)
-            self._read_to = packet.time
-            if packet.data.is_keyframe and packet.time <= time - self._key_margin:
-                backlog.clear()
-                self._restart()
-            backlog.append(packet)
-            self._read_times.append(packet.time)
-            if packet.time > time or len(backlog) >= MAX_BACKLOG_PACKETS:
-                break
-        else:
-            self._ended = True
-        for packet in backlog:
-            self._decode(packet, time)
-        if self._ended:
-            self._decode(None, time)
-
-    def _note_hole(self, packet: Packet) -> None:
-        """FFmpeg skips unreadable bytes in silence. A pause in the recording skips time, but no bytes."""
-        byte, gap = packet.data.pos or self._next_byte, packet.time - self._next_time
-        usual_bytes = self._video.size * gap / max(1, self._video.duration)
-        if self._next_byte and gap > SECOND and byte - self._next_byte > HOLE_SHARE * usual_bytes:
-            self._holes.append(_Hole(self._next_time, packet.time))
-        if packet.data.is_keyframe:
-            for hole in self._holes:
-                hole.next_key_frame = min(hole.next_key_frame, packet.time)
-        self._next_byte, self._next_time = byte and byte + packet.data.size, max(self._next_time, packet.end)
-
-    def _decode(self, packet: Packet | None, time: int) -> None:
-        if packet:
-            packet.data.pts, packet.data.dts = packet.time, None
-            self._lost_data |= packet.data.is_corrupt or any(packet.time == hole.end for hole in self._holes)
-        try:
-            frames = self._decoder.decode(packet.data if packet else None)
-        except av.FFmpegError:
-            frames, self._lost_data = [], True
-        for frame in frames:
-            self._lost_data = frame.is_corrupt or (self._lost_data and not frame.key_frame)
-            self._unstamped.append((frame, self._lost_data))
-            heapq.heappush(self._stamps, self._read_to if frame.pts is None else frame.pts)
-        # Frames leave a decoder in the right order even when their stamps are shuffled, so sort the stamps.
-        while len(self._unstamped) > (REORDER_FRAMES if packet else 0):
-            stamp, (frame, damaged) = heapq.heappop(self._stamps), self._unstamped.popleft()
-            damaged |= any(hole.start <= stamp < hole.next_key_frame for hole in self._holes)
-            stamped = _Frame(stamp, frame, damaged)
-            if stamped.time <= time and not self._ready:
-                self._shown = stamped
-            else:
-                self._ready.append(stamped)
-
-
-def _from_key_frame(packets: Iterator[Packet]) -> Iterator[Packet]:
-    """A read error ends the packets; the probe reports where a file breaks off."""
-    with suppress(av.InvalidDataError, av.EOFError):
-        yield from dropwhile(lambda packet: not packet.data.is_keyframe, packets)
+def _opened[T](reader: Callable[..., T], stack: ExitStack, file: IO[bytes], video: Video) -> T:
+    head = container = stack.enter_context(open_container(file))
+    shift, start = video.shift, None
+    if video.entries:
+        # The head still supplies the decoder, as a stream may describe its coding only once.
+        (entry,) = video.entries
+        container = stack.enter_context(open_container(file, head.format.name, entry.byte))
+        shift, start = entry.shift, entry.time
+    return reader(container, video_stream(head), video, timed_packets(container, video.frame_us, shift, start))
 
 
 def _picture(frame: av.VideoFrame, pixel_aspect: float, max_side: int) -> Picture:
@@ -213,7 +70,7 @@ def _picture(frame: av.VideoFrame, pixel_aspect: float, max_side: int) -> Pictur
     width, height = capped_size(*shown, max_side)
     if frame.colorspace == RESERVED_COLORSPACE:  # Cheap encoders write it, and FFmpeg refuses to convert it.
         frame.colorspace = UNSPECIFIED_COLORSPACE
-    pixels = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="BICUBIC")
+    pixels = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="BICUBIC", threads=1)
     quarter_turns = round(frame.rotation / 90)
     upright = np.ascontiguousarray(np.rot90(pixels, quarter_turns), np.uint8)
     return Picture(upright, *(shown[::-1] if quarter_turns % 2 else shown))

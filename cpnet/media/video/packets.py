@@ -119,22 +119,26 @@ def _microseconds(ticks: int, packet: "av.Packet[Any]") -> int:
 
 
 class _Tail(io.RawIOBase):
-    """A file from `start` on. It has no name, so FFmpeg cannot be misled by the extension."""
+    """A file from `start` on, with a position of its own. It has no name, whose extension could mislead FFmpeg."""
 
     def __init__(self, file: IO[bytes], start: int) -> None:
-        self._file, self._start = file, start
+        self._file, self._start, self._position = file, start, 0
         self._size = file.seek(0, io.SEEK_END) - start
-        self.seek(0)
 
     def read(self, size: int = -1) -> bytes:
-        return self._file.read(size)
+        self._file.seek(self._start + self._position)
+        content = self._file.read(size)
+        self._position += len(content)
+        return content
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self.tell(), self._size)[whence]
-        return self._file.seek(self._start + position) - self._start if position >= 0 else -1
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            return -1
+        self._position = position
+        return position
 
     def tell(self) -> int:
-        return self._file.tell() - self._start
+        return self._position
 
     def readable(self) -> bool:
         return True

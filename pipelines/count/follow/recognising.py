@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any, NamedTuple
 
 from cpnet.cameras.origin import Origin
 from cpnet.errors import UnreadableError
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
 from cpnet.media.quality import frame_hash
-from cpnet.media.video import SECOND
+from cpnet.media.video import LEEWAYS, SECOND
 from pipelines.count.follow.changes import Key
 from pipelines.count.job import Job
 from pipelines.count.listing import former_origin, origin_of
@@ -145,7 +145,7 @@ class _Frames:
         self.video = cache(lambda: self._ask("probe", origin.known)[0])
 
     def _hashes(self, offset_s: float) -> set[str]:
-        """Under each size cap that it may have been counted with."""
+        """Under each size cap and leeway that it may have been counted with."""
         kind, time, pictures = kind_of(self._arrival.source), round(offset_s * SECOND), []
         for max_side in {self._job.model_of(self._origin.settings).max_side, DEFAULT_MAX_SIDE}:
             if kind is Kind.STILL:
@@ -153,8 +153,8 @@ class _Frames:
             elif kind is Kind.VIDEO:
                 video = self.video().from_time(time)
                 # Half-width frames were once counted as they are stored.
-                for shown in {video, replace(video, pixel_aspect=1.0)}:
-                    pictures += [found.picture for found in self._ask("frames", shown, [time], max_side)]
+                for shown, leeway in product({video, replace(video, pixel_aspect=1.0)}, LEEWAYS.values()):
+                    pictures += [found.picture for found in self._ask("frames", shown, [time], max_side, leeway)]
         return {frame_hash(picture.pixels) for picture in pictures if picture}
 
     def _ask(self, request: str, *arguments: object) -> list[Any]:

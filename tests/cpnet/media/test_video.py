@@ -2,7 +2,6 @@ import io
 import struct
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
-from functools import partial
 
 import av
 import numpy as np
@@ -15,26 +14,7 @@ from cpnet.media.video.frames import sample
 from cpnet.media.video.probe import probe
 from cpnet.media.video.sd_card import playable
 from tests.support.data import real_data
-from tests.support.footage import frame_number, numbered_frame, write_dav, write_video
-
-WRITERS = {
-    "a.mp4": write_video,
-    "a.mov": write_video,
-    "a.mkv": write_video,
-    "late.mkv": partial(write_video, start_s=100),
-    "fragmented.mp4": partial(write_video, container_options={"movflags": "frag_keyframe+empty_moov"}),
-    "hevc.mp4": partial(write_video, codec="libx265"),
-    "a.avi": write_video,
-    "mpeg4.avi": partial(write_video, codec="mpeg4"),
-    "a.ts": partial(write_video, start_s=100),
-    "wrapping.ts": partial(write_video, start_s=95400),
-    "hevc.ts": partial(write_video, codec="libx265"),
-    "a.mpg": partial(write_video, codec="mpeg2video"),
-    "h264.mpg": partial(write_video, options={"bf": "0"}),
-    "a.h264": write_video,
-    "a.hevc": partial(write_video, codec="libx265"),
-    "a.dav": write_dav,
-}
+from tests.support.footage import WRITERS, frame_number, numbered_frame, write_dav, write_video
 
 
 def probed(path, known=Known()):  # noqa: B008

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from pipelines.cluster.executor import LocalLimits
@@ -12,3 +16,39 @@ def test_a_large_job_goes_to_ray_unless_one_small_machine_is_all_there_is(monkey
     monkeypatch.setattr("pipelines.cluster.executor.cores", lambda: cores)
     monkeypatch.setattr("pipelines.cluster.executor.has_gpu", lambda: gpu)
     assert list(filter(LocalLimits(10, if_ray_must_start=100).prefers_ray, (10, 11, 100, 101))) == on_ray
+
+
+BEHIND_A_TRAINING = """
+import logging, os, threading, ray
+from cpnet.errors import CpnetError
+from pipelines.cluster.connection import ray_cluster
+from pipelines.cluster.executor import RowFunction, dataset_of, objects_of, with_model
+
+def count():
+    return list(objects_of(with_model(dataset_of([-1, -2]), RowFunction(lambda: abs), cluster)))
+
+logging.basicConfig(level="INFO")
+with ray_cluster() as cluster:
+    training = ray.util.placement_group([{"CPU": cluster.cpus}])
+    ray.get(training.ready())
+    try:
+        os.environ["CPNET_QUEUE_WAIT"] = "1"
+        count()
+    except CpnetError as error:
+        print(error)
+    del os.environ["CPNET_QUEUE_WAIT"]
+    threading.Timer(8, ray.util.remove_placement_group, [training]).start()
+    print(count())
+"""
+
+
+@pytest.mark.slow
+def test_work_waits_behind_another_job_for_longer_than_ray_would():
+    rays_own = os.environ | {"RAY_DATA_EXECUTION_NO_PROGRESS_TIMEOUT_S": "1"}
+    ran = subprocess.run(
+        [sys.executable, "-c", BEHIND_A_TRAINING], env=rays_own, capture_output=True, text=True, timeout=200
+    )
+    assert ran.stdout.splitlines() == ["no task of this job has finished in 1 s; see `ray status`", "[1, 2]"], (
+        ran.stderr
+    )
+    assert "Other jobs hold every CPU" in ran.stderr

@@ -11,9 +11,10 @@ import signal
 import subprocess
 from contextlib import ExitStack, suppress
 
+import grpc
 import psutil
 import pytest
-import s3fs
+import requests
 from mlflow import MlflowClient
 
 import cpnet
@@ -24,6 +25,7 @@ from pipelines.models.registry import resolve
 from tests.support.data import REPOSITORY
 from tests.support.footage import write_photo
 from tests.support.processes import alive, family, started, wait_until
+from tests.support.s3 import forget_s3_client
 
 pytestmark = pytest.mark.slow
 PHOTOS = 400
@@ -42,7 +44,7 @@ class Deployment:
         for name, value in self.settings.items():
             if name.startswith(("AWS_", "MLFLOW_")):
                 patch.setenv(name, value)
-        s3fs.S3FileSystem.clear_instance_cache()
+        forget_s3_client()
         self.s3 = storage.filesystem("s3://cpnet")
         self.environment = os.environ | self.settings
         self.tracker = MlflowClient(self.settings["MLFLOW_TRACKING_URI"], self.settings["MLFLOW_TRACKING_URI"])
@@ -173,6 +175,23 @@ def test_the_nightly_count_outlives_a_node_with_each_key_once(cluster, run):
     expected = [counter(scene).count for scene in scenes]
     assert [row["count"] for row in rows] == pytest.approx([expected[n % 3] for n in range(PHOTOS)], rel=1e-3)
     assert len(cluster.nodes_of_last_job("tasks", "Map(")) == 2
+
+
+def test_without_its_keys_nobody_can_change_a_model(cluster):
+    ports, _ = json.loads((cluster.root / "services/settings.json").read_text())
+    alias = {"name": "toy", "alias": "champion", "version": "1"}
+    address = f"{cluster.settings['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/registered-models/alias"
+    assert requests.post(address, json=alias).status_code == 401
+    assert requests.put(f"{cluster.settings['AWS_ENDPOINT_URL']}/cpnet/mlflow/x", b"x").status_code == 403
+    filer = f"http://127.0.0.1:{ports['filer.port']}/buckets/cpnet/"
+    assert requests.put(f"{filer}mlflow/x", b"x").status_code == requests.get(f"{filer}.ready").status_code == 401
+    for name in [name for name in ports if name.endswith(".grpc")]:
+        with grpc.insecure_channel(f"127.0.0.1:{ports[name]}") as channel, pytest.raises(grpc.RpcError) as refusal:
+            channel.unary_unary("/any/call")(b"", timeout=10)
+        assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE, name
+    (server,) = [member for member in family(cluster.process) if member.name() == "weed"]
+    sockets = {own.laddr for own in server.net_connections("unix") if own.laddr}
+    assert sockets and not [path for path in sockets if os.stat(path).st_mode & 0o007]
 
 
 def test_the_services_keys_stay_out_of_git(cluster):

@@ -163,7 +163,7 @@ def test_of_two_racing_runs_the_loser_stops(night):
 @pytest.mark.parametrize("place", ["moto", SEAWEEDFS], indirect=True)
 @pytest.mark.parametrize("results_on_s3", [True, False])
 def test_s3_goes_away(night, place, tmp_path, results_on_s3, monkeypatch):
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setenv("CPNET_S3_WAIT", "2")
     if not results_on_s3:
         night.count.out = tmp_path / "results"
     with night.running("local") as process:
@@ -193,16 +193,20 @@ def test_the_disk_fills_up(night, tmp_path):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-# Ray is told of a GPU, and torch falls back to the CPU: the stages are placed as on a GPU cluster.
+# Ray is told of a GPU, which torch cannot use. Believed to work, it has the stages placed as on a GPU cluster.
 ON_A_GPU_CLUSTER = """
-import functools, sys, pipelines.cli, ray
+import functools, sys, pipelines.cli, pipelines.cluster.nodes, ray
+if sys.argv.pop(1) == "believed":
+    pipelines.cluster.nodes.gpu_fault = lambda: None
 ray.init = functools.partial(ray.init, num_gpus=1)
 pipelines.cli.main(sys.argv[1:])
 """
 
 
-def test_separate_decode_and_inference_stages_give_the_same_rows(archive, undisturbed, count, toy_model):
-    arguments = ["count", archive, *SETTINGS, "--model", toy_model, "--out", count.out]
+@pytest.mark.parametrize("gpu", ["believed", "tested"])
+def test_a_gpu_cluster_gives_the_same_rows_whether_or_not_its_gpu_works(archive, undisturbed, count, toy_model, gpu):
+    arguments = [gpu, "count", archive, *SETTINGS, "--model", toy_model, "--out", count.out, "--engine=ray"]
     finished = subprocess.run([sys.executable, "-c", ON_A_GPU_CLUSTER, *arguments], capture_output=True, timeout=240)
     assert finished.returncode == 3, finished.stderr
+    assert (b"the CPUs are used" in finished.stderr) == (gpu == "tested")
     assert keyed(count.rows()) == pytest.approx(undisturbed, abs=1e-4)

@@ -10,8 +10,11 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
+from cpnet.cameras.config import Cameras
+from cpnet.threads import map_in_threads
+from pipelines.calibrate.places import Fetcher, Place
 from pipelines.results.table import SCHEMA, CountsTable
-from tests.support.footage import crowd_frames, scene, write_photo, write_video
+from tests.support.footage import crowd_frames, frame_number, scene, write_photo, write_video
 
 TEMPLATE = "path: '{camera}/%Y-%m-%d/%H.%M.%S.*'\ntimezone: UTC\n"
 
@@ -261,3 +264,15 @@ def test_a_renamed_camera_that_is_first_counted_from_within_gets_its_new_name(co
     count((archive / "gate").rename(archive / "door"))
     count(archive)
     assert {row["camera"] for row in count.rows()} == {"door", "hall"}
+
+
+@pytest.mark.parametrize("first", [[], ["--exact"]], ids=["key frames", "very frames"])
+def test_a_moved_video_is_known_and_shown_by_the_frames_that_were_counted(count, tmp_path, first):
+    write_video(tmp_path / "in/gate/a.mp4", 40, 5)
+    count(tmp_path / "in", *first)
+    before = frames(count)
+    assert count(copied_elsewhere(tmp_path / "in")) == {"unchanged": 1}
+    assert frames(count) == before
+    fetch, rows = Fetcher(Cameras(), 2048, 60), CountsTable.open(count.out).rows("status = 'ok'")
+    shown = sorted(frame_number(picture.pixels) for picture, _ in map_in_threads(fetch, map(Place.of, rows), 1))
+    assert shown == ([0, 50, 100, 150] if first else [0, 45, 105, 150])

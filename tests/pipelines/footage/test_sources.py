@@ -33,9 +33,9 @@ def test_rows_are_the_python_apis_counts_and_delta_readers_see_them(count, place
         assert row["count"] == pytest.approx(people, rel=0.3)
         assert (row["width"], row["height"], row["offset_s"], row["timestamp"]) == (160, 120, None, None)
         assert (row["camera"], row["model"], row["zones"]) == (Path(row["source"]).parent.name, counter.name, [])
-    from pipelines.storage import delta_options
+    from pipelines.results.delta import storage_options
 
-    assert DeltaTable(f"{count.out}/counts.delta", storage_options=delta_options(count.out)).count() == 3
+    assert DeltaTable(f"{count.out}/counts.delta", storage_options=storage_options(count.out)).count() == 3
 
 
 def test_without_out_it_prints_and_stores_nothing(run, photos, toy_model, monkeypatch, tmp_path):

@@ -1,3 +1,4 @@
+import re
 import uuid
 from pathlib import Path
 
@@ -98,3 +99,19 @@ def test_a_model_that_is_better_overall_but_clearly_worse_on_one_camera_is_refus
     assert hall["error_percent"] == pytest.approx(100 * errors.sum() / labelled.sum(), rel=1e-3)
     low, high = resampled.confidence_interval
     assert hall["error_percent_high"] - hall["error_percent_low"] == pytest.approx(high - low, rel=0.25)
+
+
+def test_the_registry_is_asked_only_what_unity_catalog_answers(run, versions, toy_model, monkeypatch):
+    client = type(tracking.client())
+    search = client.search_model_versions
+
+    def by_name_alone(tracker, text):
+        assert re.fullmatch(r"name ?= ?'[\w.]+'", text)
+        return search(tracker, text)
+
+    monkeypatch.setattr(client, "search_model_versions", by_name_alone)
+    monkeypatch.delattr(client, "search_registered_models")
+    name, run_id = versions(0), tracking.start_run("test")
+    assert {registry.register(toy_model.read_bytes(), name, run_id) for _ in range(2)} == {f"models:/{name}/2"}
+    assert registry.resolve(f"models:/{name}/latest").name == f"models:/{name}/2"
+    assert "no promotion to undo" in run("promote", "unknown", "--undo").err

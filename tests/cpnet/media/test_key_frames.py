@@ -1,0 +1,92 @@
+import io
+from datetime import timedelta
+from functools import partial
+
+import av
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cpnet.media.video import SECOND, Known, leeway_for
+from cpnet.media.video.frames import sample
+from cpnet.media.video.probe import probe
+from tests.support.footage import WRITERS, frame_number, scene, write_video
+
+FPS = 5
+
+
+class Metered(io.BytesIO):
+    bytes_read = 0
+
+    def read(self, size=-1):
+        self.bytes_read += len(content := super().read(size))
+        return content
+
+
+def samples(content, seconds, leeway_s):
+    times, file = [round(second * SECOND) for second in seconds], io.BytesIO(content)
+    return list(sample(file, probe(file, Known()).from_time(times[0]), times, 2048, leeway_s * SECOND))
+
+
+def numbers(content, seconds, leeway_s):
+    return [frame_number(found.picture.pixels) for found in samples(content, seconds, leeway_s)]
+
+
+def key_numbers(content):
+    with av.open(io.BytesIO(content)) as container:
+        return {frame_number(f.to_ndarray(format="rgb24")) for f in container.decode(video=0) if f.key_frame}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_sample_is_a_near_key_frame_or_else_the_very_frame_whatever_came_before(tmp_path, name):
+    WRITERS[name](tmp_path / name, 70, FPS)
+    content = (tmp_path / name).read_bytes()
+    keys, seconds = key_numbers(content), [0, 9.4, 19.5, 30, 41.3, 50.6, 69.9]
+    for leeway_s in (1, 2):
+        found = numbers(content, seconds, leeway_s)
+        assert found == [numbers(content, [second], leeway_s)[0] for second in seconds]
+        for second, number in zip(seconds, found, strict=True):
+            near = {key for key in keys if abs(key / FPS - second) <= leeway_s}
+            # Where stamps give only the decoding order, a key frame may seem some frames further than it is.
+            is_sure = any(abs(key / FPS - second) <= leeway_s - 3 / FPS for key in keys)
+            assert number in near or (not is_sure and number == int(second * FPS + 1e-6)), second
+
+
+@pytest.fixture(scope="module", params=["mp4", "mpegts"])
+def recording(request):
+    return write_video(io.BytesIO(), 60, FPS, format=request.param).getvalue()
+
+
+@given(st.lists(st.floats(0, 59.7), min_size=1, max_size=4, unique=True).map(sorted), st.integers(0, 2))
+def test_no_sample_is_further_from_its_time_than_allowed(recording, seconds, leeway_s):
+    for second, number in zip(seconds, numbers(recording, seconds, leeway_s), strict=True):
+        assert abs(number / FPS - second) <= max(leeway_s, 1 / FPS) + 0.011
+
+
+@given(st.timedeltas(timedelta(milliseconds=10), timedelta(days=1)))
+def test_the_leeway_is_a_tenth_of_the_interval_and_two_seconds_at_most(every):
+    assert leeway_for(every) / SECOND <= min(2, every.total_seconds() / 10)
+
+
+def test_a_gradual_refresh_is_no_key_frame():
+    options = {"bf": "0", "x264-params": "intra-refresh=1:scenecut=0"}
+    content = write_video(io.BytesIO(), 20, FPS, format="mp4", options=options).getvalue()
+    assert numbers(content, [6.8, 9.8], 2) == numbers(content, [6.8, 9.8], 0)
+
+
+def test_a_damaged_key_frame_is_not_passed_off_as_whole():
+    content = bytearray(write_video(io.BytesIO(), 20, FPS, format="mp4").getvalue())
+    with av.open(io.BytesIO(content)) as container:
+        key = [packet for packet in container.demux() if packet.is_keyframe][2]
+    content[key.pos + 8 : key.pos + key.size] = bytes(key.size - 8)
+    (found,) = samples(bytes(content), [6.2], 1)
+    assert not found.picture or found.flags
+
+
+def test_with_an_index_little_of_the_file_is_read():
+    frames = list(map(scene(0), range(10)))
+    noisy = partial(write_video, options={"qp": "1", "g": "10", "bf": "0"}, draw=lambda number: frames[number % 10])
+    file = Metered(noisy(io.BytesIO(), 600, FPS, format="mp4").getvalue())
+    found = list(sample(file, probe(file, Known()), range(SECOND, 600 * SECOND, 60 * SECOND), 2048, 2 * SECOND))
+    assert len(found) == 10
+    assert file.bytes_read < len(file.getvalue()) / 10
