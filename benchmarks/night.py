@@ -26,7 +26,8 @@ import sys, pathlib
 from cpnet.training.loop import fresh_network
 from cpnet.training.recipes import TINY
 from cpnet.weights import encode_weights
-pathlib.Path(sys.argv[1]).write_bytes(encode_weights(fresh_network(TINY).state_dict(), TINY.architecture, 2048, {}))
+random = fresh_network(TINY).state_dict()
+pathlib.Path(sys.argv[1]).write_bytes(encode_weights(random, TINY.architecture, 2048, {"steps": 1}))
 """
 
 
@@ -66,7 +67,7 @@ def main() -> None:
         os.environ["CPNET_HOME"] = str(folder / "home")
         write_night(folder / "archive", options.cameras, options.stills)
         subprocess.run([sys.executable, "-c", MODEL, model := folder / "tiny.safetensors"], check=True)
-        (folder / "cameras.yaml").write_text("path: '{camera}/*/%Y%m%d_%H%M%S.*'\nevery: 1m\n")
+        (folder / "cameras.yaml").write_text("path: '{camera}/*/%Y%m%d_%H%M%S.*'\ntimezone: UTC\nevery: 1m\n")
         start_cluster(stack, folder)
         from pipelines.cluster.connection import ray_cluster
         from pipelines.count.job import Footage, Output

@@ -72,6 +72,8 @@ def _is_untrusted(error: Exception) -> bool:
 class S3(S3FileSystem):  # type: ignore[misc]
     """s3fs, as cpnet needs it. There is one instance in each process."""
 
+    retries = 3  # For an answer that breaks off. Each attempt has Patience behind it.
+
     def __init__(self) -> None:
         self.patience, session = Patience(), AioSession()
         session.register("needs-retry.s3", self.patience.pause_s)

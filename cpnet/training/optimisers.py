@@ -1,10 +1,13 @@
 """Turns gradients into a step: Adam, with Muon for the convolutions where the recipe asks for it."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
+from cpnet.runtime.hardware import reduced_precision
 from cpnet.training.recipes import Recipe
 
 MUON_MIN_SIDE = 16
@@ -52,8 +55,9 @@ class Optimisers:
         norm = nn.utils.clip_grad_norm_(self.trained, self.max_gradient_norm) if self.max_gradient_norm else None
         # The scaler skips only the optimiser whose gradients overflowed, but clipping has spread that to all.
         overflowed = scaler.is_enabled() and norm is not None and not norm.isfinite()
-        for optimiser in () if overflowed else self.members.values():
-            scaler.step(optimiser)
+        with nullcontext() if reduced_precision(self.trained[0].device) == torch.bfloat16 else _WithoutBfloat16():
+            for optimiser in () if overflowed else self.members.values():
+                scaler.step(optimiser)
         scaler.update()
 
     def moments(self) -> dict[str, dict[str, Tensor]]:
@@ -69,6 +73,15 @@ class Optimisers:
         for name, optimiser in self.members.items():
             own = {int(key.split(".")[1]): tensors for key, tensors in moments.items() if key.startswith(name)}
             optimiser.load_state_dict(optimiser.state_dict() | {"state": own})
+
+
+class _WithoutBfloat16(TorchFunctionMode):
+    """Muon always multiplies in bfloat16. Where that is emulated, it takes as long as the rest of a training step."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        options = options or {}
+        wider = {"dtype": torch.float32} if options.get("dtype") is torch.bfloat16 else {}
+        return function(*arguments, **options | wider)
 
 
 def _as_matrix(kernel: Tensor) -> Tensor:

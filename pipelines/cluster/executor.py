@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 ITEMS_PER_TASK = 16
+# Each costs the driver some milliseconds.
+MAX_TASKS = 1000
 # A count may wait behind a training until shortly before the next night's begins.
 QUEUE_WAIT_S = 20 * 3600
 # Threads fill so few cores, and Ray's own processes would only take from them.
@@ -53,7 +55,8 @@ def map_anywhere[A, B](
         return
     with ray_cluster():
         require_shared(reads)
-        yield from objects_of(dataset_of(items, ITEMS_PER_TASK).map(RowFunction(partial, function)))
+        per_task = max(ITEMS_PER_TASK, len(items) // MAX_TASKS)
+        yield from objects_of(dataset_of(items, per_task).map(RowFunction(partial, function)))
 
 
 def map_with_counter[A, B](

@@ -105,8 +105,10 @@ class RayEngine:
 def shrinking_batches(units: Sequence[Unit], largest: int, workers: int) -> Iterator[list[Unit]]:
     """Group units into batches that shrink with the work that is left, so that workers finish together."""
     start, frames_left = 0, sum(unit.frames for unit in units)
+    # One driver hands out all batches, so the more workers it has, the longer each must stay busy.
+    least = max(MIN_BATCH_FRAMES, min(workers // 2, frames_left // workers))
     while start < len(units):
-        size = min(max(frames_left // (BATCHES_PER_WORKER * workers), MIN_BATCH_FRAMES), largest)
+        size = min(max(frames_left // (BATCHES_PER_WORKER * workers), least), largest)
         yield (batch := _batches(units[start : start + size], size)[0])
         start, frames_left = start + len(batch), frames_left - sum(unit.frames for unit in batch)
 

@@ -1,7 +1,7 @@
 """One count, from plan to compaction."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from cpnet.runtime.hardware import cores
 from cpnet.weights import Weights
 from pipelines.calibrate.automatic import calibrate_new_cameras
 from pipelines.cluster.connection import ray_cluster
+from pipelines.cluster.environment import ray_address
 from pipelines.cluster.executor import LocalLimits, map_anywhere
 from pipelines.cluster.sharing import require_lasting, require_shared
 from pipelines.count.commit import Committer
@@ -21,7 +22,7 @@ from pipelines.count.engines import LOCAL_FRAMES, LocalEngine, RayEngine
 from pipelines.count.job import Execution, Footage, Job, Model, Output
 from pipelines.count.plan import Pending, Plan, plan
 from pipelines.count.record import recorded
-from pipelines.count.split import split
+from pipelines.count.split import Split, opens_file, split
 from pipelines.count.summary import NO_FOOTAGE, Summary
 from pipelines.count.tally import Tally
 from pipelines.count.units import Unit
@@ -31,8 +32,8 @@ from pipelines.results.peaks import expire_peaks, has_peaks
 from pipelines.results.table import CountsTable, Row
 
 log = logging.getLogger(__name__)
-# Work is taken on in chunks, so that memory does not grow with the archive.
-CHUNK_FILES = 20_000
+# Work is taken on in chunks, so that memory does not grow with the archive. A cluster idles between two.
+CHUNK_FILES, CLUSTER_CHUNK_FILES = 20_000, 100_000
 LOCAL_FILES = LocalLimits(with_cluster=256)
 MAX_SPLIT_THREADS = 16
 
@@ -117,10 +118,9 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
 def chunks(job: Job, planned: Plan, summary: Summary) -> Iterator[list[Unit]]:
     """The units to do, a chunk at a time. Files that turn out to need none are tallied."""
     templated = any(camera.path for camera in job.footage.cameras.all_settings)
-    threads = min(MAX_SPLIT_THREADS, cores())
-    for pending in batched(planned.pending, CHUNK_FILES, strict=False):
+    for pending in batched(planned.pending, CLUSTER_CHUNK_FILES if ray_address() else CHUNK_FILES, strict=False):
         units = []
-        for result in map_anywhere(partial(split, job), pending, LOCAL_FILES, _a_file_per_root(pending), threads):
+        for result in _splits(job, pending):
             units += result.units
             summary.notices.non_footage_in_archives += result.non_footage
             if result.passed_over:
@@ -131,6 +131,13 @@ def chunks(job: Job, planned: Plan, summary: Summary) -> Iterator[list[Unit]]:
                 summary.notices.unmatched += 1
         if units:
             yield units
+
+
+def _splits(job: Job, pending: Sequence[Pending]) -> Iterator[Split]:
+    opened, threads = [own for own in pending if opens_file(job, own)], min(MAX_SPLIT_THREADS, cores())
+    results = map_anywhere(partial(split, job), opened, LOCAL_FILES, _a_file_per_root(opened), threads)
+    by_url = {result.pending.file.url: result for result in results}
+    return (by_url.get(own.file.url) or split(job, own) for own in pending)
 
 
 def _a_file_per_root(pending: Iterable[Pending]) -> list[str]:

@@ -40,6 +40,13 @@ class _PassOver(Exception):
     pass
 
 
+def opens_file(job: Job, pending: Pending) -> bool:
+    """Tell whether splitting a file means reading it. If not, that takes less than sending it anywhere."""
+    if kind_of(url := pending.file.url) is not Kind.STILL:
+        return True
+    return bool(job.footage.window) and not origin_of(job.footage.cameras, pending.file, pending.root, url).span()
+
+
 def split(job: Job, pending: Pending) -> Split:
     """Cut a file into units, leaving out those that are done."""
     result = Split(pending)

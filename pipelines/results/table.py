@@ -193,7 +193,9 @@ class CountsTable:
     def mark_upgraded(self) -> None:
         """Record that the table has had the mends of the present format."""
         if self.is_outdated:
-            self._change(lambda delta, properties: delta.alter.set_table_description(ABOUT, properties))
+            self._change(
+                lambda delta, properties: delta.alter.set_table_description(ABOUT, commit_properties=properties)
+            )
             self.is_outdated = False
 
     def _change(self, change: Callable[[DeltaTable, CommitProperties], object], repeatable: bool = True) -> None:

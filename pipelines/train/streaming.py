@@ -27,6 +27,8 @@ class CropStream:
         """Each worker runs `tasks` at once, on the CPUs that it has reserved."""
         self._cropper, self._tasks = RowFunction(_cropper, examples, recipe, CACHE_BYTES // tasks), tasks
         self._steps_per_task = -(-TASK_CROPS // recipe.batch_size)
+        # Ray Data starts lasting actors where its first data set runs. On a worker, they would keep the node for ever.
+        list(objects_of(dataset_of([None])))
 
     def __call__(self, shares: Iterator[list[int]]) -> Iterator[Batch]:
         """The batches with these crop numbers, in order."""

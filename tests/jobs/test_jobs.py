@@ -28,7 +28,7 @@ def head(tmp_path_factory):
     scaling = {
         "cluster_name": "test",
         "max_workers": 2,
-        "idle_timeout_minutes": 0.3,
+        "idle_timeout_minutes": 0.25,
         "provider": {
             "type": "external",
             "module": FAKE_PROVIDER,

@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,3 +20,8 @@ def test_batches_start_large_and_end_small():
     assert sizes == sorted(sizes, reverse=True)
     assert sizes[0] == 256
     assert sizes[-2] == MIN_BATCH_FRAMES
+
+
+@pytest.mark.parametrize("frames", [5_000, 100_000])
+def test_a_large_cluster_gets_work_for_every_worker_in_few_batches(frames):
+    assert 500 <= len(list(shrinking_batches([SimpleNamespace(frames=1)] * frames, 256, workers=500))) <= 1000
