@@ -1,10 +1,11 @@
 """What a night costs the driver: 200 cameras and 288,000 frames, with a tiny model, on three Ray worker nodes.
 
-python -m benchmarks.night [--stills] [--cameras 200]
+python -m benchmarks.night [--stills] [--instant 500]
 """
 
 import argparse
 import os
+import random
 import resource
 import secrets
 import subprocess
@@ -12,23 +13,45 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 
-from pipelines.cluster.connection import without_cloud_probes
+from pipelines.cluster.connection import ray_cluster, without_cloud_probes
 from pipelines.cluster.environment import quieten_libraries
 from pipelines.cluster.services import free_ports, node_command
+from pipelines.count import engines
+from pipelines.count.job import Footage, Output
+from pipelines.count.run import count_archive
+from pipelines.count.stages import Counted, ItemRows, blank_row
+from pipelines.count.units import Segment
+from pipelines.models import tracking
 from tests.support.footage import scene, write_photo, write_video
 from tests.support.processes import started, wait_until
 
 NODES = 3
 MODEL = """
 import sys, pathlib
-from cpnet.training.loop import fresh_network
-from cpnet.training.recipes import TINY
+from cpnet.network.architecture import Architecture
+from cpnet.network.model import CPNet
 from cpnet.weights import encode_weights
-random = fresh_network(TINY).state_dict()
-pathlib.Path(sys.argv[1]).write_bytes(encode_weights(random, TINY.architecture, 2048, {"steps": 1}))
+shape = Architecture(front_width_divisor=16, branches=0, branch_width=4, iem=False, fusion="joined",
+                     regression_widths=(4, 4))
+pathlib.Path(sys.argv[1]).write_bytes(encode_weights(CPNet(shape).state_dict(), shape, 2048, {"steps": 1}))
 """
+
+
+def instant_workers(*settings: object):
+    """In place of decoding and the model: rows at once, so that the driver never waits."""
+
+    def rows_of(unit, item) -> ItemRows:
+        start = item.start if isinstance(item, Segment) else item.origin.start(None, "", 0, timedelta())
+        rows = [blank_row(settings[0], unit, item, start, slot) for slot in getattr(item, "slots", [None])]
+        for row in rows:
+            row.update(status="ok", count=random.random(), width=1920, height=1080, frame_hash=secrets.token_hex(8))
+            row["view"] = None if row["offset_s"] is None else secrets.token_bytes(48)
+        return ItemRows(rows, start, False)
+
+    return lambda units: [Counted(unit, [rows_of(unit, item) for item in unit.items]) for unit in units]
 
 
 def write_night(folder: Path, cameras: int, stills: bool) -> None:
@@ -59,6 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cameras", type=int, default=200)
     parser.add_argument("--stills", action="store_true", help="a picture for each minute, not a video for each hour")
+    parser.add_argument("--instant", type=int, metavar="CORES", help="batches as for so many cores, answered at once")
     options = parser.parse_args()
     quieten_libraries()
     with ExitStack() as stack:
@@ -69,11 +93,10 @@ def main() -> None:
         subprocess.run([sys.executable, "-c", MODEL, model := folder / "tiny.safetensors"], check=True)
         (folder / "cameras.yaml").write_text("path: '{camera}/*/%Y%m%d_%H%M%S.*'\ntimezone: UTC\nevery: 1m\n")
         start_cluster(stack, folder)
-        from pipelines.cluster.connection import ray_cluster
-        from pipelines.count.job import Footage, Output
-        from pipelines.count.run import count_archive
-        from pipelines.models import tracking
-
+        if options.instant:
+            batches, largest = engines.shrinking_batches, engines.MAX_BATCH_FRAMES["mobilenetv4"]
+            engines.Inference = instant_workers
+            engines.shrinking_batches = lambda units, *_: batches(units, largest, options.instant)
         with ray_cluster():
             tracking.client()
             footage = Footage.select(folder / "archive", cameras=folder / "cameras.yaml")

@@ -1,10 +1,11 @@
 """Runs the stages over units, in this process or on Ray Data. Either way results come in the units' order."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import batched
+from typing import Any
 
 from cpnet.counter import Counter, stream_count
 from cpnet.runtime.hardware import has_gpu, keep_freed_memory
@@ -90,16 +91,24 @@ class RayEngine:
     def run(self, units: Sequence[Unit]) -> Iterator[Counted]:
         """Yield each unit's rows, in order."""
         cluster = describe_cluster()
-        inference = RowFunction(Inference, self._job, self._weights, cluster.threads_per_task, cluster.inference_device)
+        make = partial(Inference, self._job, self._weights, cluster.threads_per_task, cluster.inference_device)
         if cluster.gpus:
-            dataset = dataset_of(_batches(units, UNIT_FRAMES)).map(RowFunction(partial, decode, self._job))
+            batches = _batches(units, UNIT_FRAMES)
+            dataset = dataset_of(batches).map(RowFunction(partial, decode, self._job))
         else:
             # Each worker decodes for itself: separate stages would compete for the same cores.
             largest = min(MAX_BATCH_FRAMES[weights.architecture.front] for weights in self._weights.values())
             workers = cluster.cpus * (GROWTH if cluster.can_grow else 1) // cluster.threads_per_task
-            dataset = dataset_of(list(shrinking_batches(units, largest, workers)))
-        for counted in objects_of(with_model(dataset, inference, cluster)):
-            yield from counted
+            dataset = dataset_of(batches := list(shrinking_batches(units, largest, workers)))
+        answers = objects_of(with_model(dataset, RowFunction(_without_units, make), cluster))
+        for batch, answer in zip(batches, answers, strict=True):
+            yield from (Counted(unit, *rest) for unit, rest in zip(batch, answer, strict=True))
+
+
+def _without_units(make: Callable[[], Inference]) -> Callable[[Any], list[Any]]:
+    """The driver has the units. Unpickling them again would be a third of its work."""
+    inference = make()
+    return lambda batch: [(counted.items, counted.peaks) for counted in inference(batch)]
 
 
 def shrinking_batches(units: Sequence[Unit], largest: int, workers: int) -> Iterator[list[Unit]]:

@@ -9,7 +9,7 @@ from pipelines.count.summary import Summary
 from pipelines.count.units import Unit, item_frames
 from pipelines.progress import Update
 
-STORAGE_CHECK_S = 10.0
+STORAGE_CHECK_S, SHOW_EVERY_S = 10.0, 0.1
 
 
 class Tally:
@@ -20,7 +20,7 @@ class Tally:
         self._started = self._storage_seen_at = time.monotonic()
         self._storage_seen_at -= STORAGE_CHECK_S
         self._settled_before = self._settled()
-        self._frames = 0
+        self._frames, self._shown_at = 0, 0.0
         self._statuses: set[str] = set()
         self._zone_assumed = False
 
@@ -52,7 +52,9 @@ class Tally:
             self._close_file(resumed=bool(unit.pending.done_units))
         self._frames += unit.frames
         self._chunk_frames += max(1, unit.frames)
-        rate = self._frames / (time.monotonic() - self._started)
+        if (now := time.monotonic()) - self._shown_at < SHOW_EVERY_S:
+            return
+        self._shown_at, rate = now, self._frames / (now - self._started)
         done = self._chunk_start + self._chunk_frames * self._share_per_frame
         self._update(done, f"{self._frames:,} frames, {rate:.1f} a second")
 
