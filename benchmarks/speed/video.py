@@ -19,15 +19,14 @@ from cpnet.threads import map_in_threads
 from pipelines import storage
 from tests.support.gateway import Gateway
 
-FPS, KEY_FRAME_S, CLIP_S, HOUR_S = 25, 2, 14, 3600
-# The grid then falls between key frames, as it does with a real recorder.
-CREATED = "2025-01-10T08:00:00.700000Z"
+# One short clip is repeated. Its odd length puts slots at every distance from a key frame.
+FPS, KEY_FRAME_S, CLIP_S, HOUR_S = 25, 2, 8.6, 3600
 COMPARED = 7
 
 
 def video(bench: Bench) -> None:
     """`cpnet-lite` on 25 frames a second at 4 Mbit/s, with a key frame every 2 s."""
-    frames, counter, peer = bench.sized(180), cpnet.load(), peers.on_pixels(peers.zip_n(), tuned=True)
+    frames, counter, peer = bench.sized(240), cpnet.load(), peers.on_pixels(peers.zip_n(), tuned=True)
     peer(np.zeros((1, 1080, 1920, 3), np.uint8))
     count_rate(bench, bench.photos("B")[0].parent / "IMG_1?.jpg")
     for number, (codec, b_frames) in enumerate(product(("libx264", "libx265"), (0, 2))):
@@ -70,10 +69,11 @@ def _clip(bench: Bench, photo: Path, codec: str, b_frames: int) -> Path:
     scene, rng = np.asarray(Image.open(photo).resize((2048, 1536))), np.random.default_rng(0)
     noises = rng.integers(0, 4, (3, 1080, 1920, 1), np.uint8)
     x265 = f"log-level=none:open-gop=0:scenecut=0:bframes={b_frames}"
-    options = {"preset": "superfast", "g": str(KEY_FRAME_S * FPS), "bf": str(b_frames), "x265-params": x265}
+    options = {"preset": "superfast", "g": str(KEY_FRAME_S * FPS), "bf": str(b_frames)}
+    options |= {"x265-params": x265} if codec == "libx265" else {}
     with av.open(path := bench.scratch / f"{codec}-{b_frames}.mp4", "w") as container:
         stream = container.add_stream(codec, FPS, options=options, width=1920, height=1080, bit_rate=4_000_000)
-        for number in range(CLIP_S * FPS):
+        for number in range(round(CLIP_S * FPS)):
             pixels = np.minimum(scene[200:1280, number // 8 :][:, :1920], 251) + noises[number % len(noises)]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode(None))
@@ -82,8 +82,7 @@ def _clip(bench: Bench, photo: Path, codec: str, b_frames: int) -> Path:
 
 def _repeated(clip: Path, seconds: int) -> Path:
     with av.open(path := clip.with_stem(f"{clip.stem}-{seconds}"), "w") as long:
-        long.metadata["creation_time"] = CREATED
-        for repeat in range(-(-seconds // CLIP_S)):
+        for repeat in range(int(seconds / CLIP_S)):
             with av.open(clip) as container:
                 if not repeat:
                     stream = long.add_stream_from_template(container.streams.video[0])
@@ -104,8 +103,7 @@ def _cameras(path: Path, number: int) -> Path:
 def _very_frames(path: Path, every_s: int) -> list[np.ndarray]:
     with path.open("rb") as file:
         known = probe(file, Known())
-        first = -round(known.started.timestamp() * SECOND) % (every_s * SECOND)
-        slots = range(first, known.duration, every_s * SECOND)[:COMPARED]
+        slots = range(0, known.duration, every_s * SECOND)[:COMPARED]
         return [found.picture.pixels for found in sample(file, known, slots, 2048)]
 
 
@@ -121,7 +119,7 @@ def _key_frames(path: Path, every_s: int, samples: int):
     with av.open(path) as container:
         (stream := container.streams.video[0]).thread_type = "AUTO"
         stream.codec_context.skip_frame = "NONKEY"
-        step = every_s // KEY_FRAME_S
-        for number, frame in zip(range(samples * step), container.decode(stream), strict=False):
-            if number % step == 0:
-                yield frame.to_ndarray(format="rgb24")[None]
+        frames = container.decode(stream)
+        for number in range(samples):
+            frame = next(own for own in frames if own.time >= number * every_s)
+            yield frame.to_ndarray(format="rgb24")[None]

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from cpnet.counter import Counter
-from cpnet.errors import CpnetError
+from cpnet.errors import CpnetError, UsageError
 from cpnet.runtime.hardware import cores, has_gpu
 from cpnet.settings import seconds_from
 from cpnet.threads import map_in_threads
@@ -131,9 +131,11 @@ def dataset_of(items: Sequence[Any], per_task: int = 1) -> "Dataset":
     """Make an ordered Ray data set of any objects, with `per_task` in each block."""
     import ray.data
 
+    if not (limit_s := seconds_from("CPNET_QUEUE_WAIT", QUEUE_WAIT_S)):
+        raise UsageError("CPNET_QUEUE_WAIT must be longer than a task takes, not 0")
     dataset = ray.data.from_items(list(map(_as_row, items)), override_num_blocks=-(-len(items) // per_task))
     dataset.context.execution_options.preserve_order = True
-    dataset.context.execution_no_progress_timeout_s = seconds_from("CPNET_QUEUE_WAIT", QUEUE_WAIT_S)
+    dataset.context.execution_no_progress_timeout_s = limit_s
     return dataset
 
 

@@ -13,6 +13,7 @@ def command(folder: Path, ports: dict[str, int]) -> list[str]:
     """Return the command for an S3 server on loopback, without telemetry."""
     return [
         *("weed", "server", "-s3", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", f"-s3.ip.bind={HOST}"),
+        "-disableHttp",
         *("-master.telemetry=false", "-s3.port.iceberg=0", "-volume.max=500", "-master.volumeSizeLimitMB=1024"),
         *(f"-{name}={ports[name]}" for name in PORTS),
     ]

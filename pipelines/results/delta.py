@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 import uuid
 from collections.abc import Callable
 from functools import cache
@@ -39,7 +40,7 @@ def storage_options(url: str) -> dict[str, str]:
         "aws_session_token": keys.token,
         "certificate_path": s3.session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE"),
         "max_retries": "10000",
-        "retry_timeout": f"{round(1000 * patience_s() / ATTEMPTS_ON_S3)}ms",
+        "retry_timeout": f"{round(1000 * patience_s())}ms",
         "max_backoff": f"{LONGEST_PAUSE_S}s",
     }
     if not AMAZON.fullmatch(endpoint):
@@ -55,14 +56,28 @@ def _region(s3: Any, url: str) -> str:
     return str(answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or s3.s3.meta.region_name)
 
 
+def repeated[T](url: str, call: Callable[[], T]) -> T:
+    """Make a call of Delta's, and on S3 again if it fails before patience has run out."""
+    if not storage.is_local(url):
+        from cpnet.s3 import patience_s
+
+        deadline = time.monotonic() + patience_s()
+        for _ in range(ATTEMPTS_ON_S3 - 1):
+            try:
+                return call()
+            except FAILURES:
+                if time.monotonic() > deadline:
+                    raise
+    return call()
+
+
 class Handle:
     """One version of a table, which moves on only by its own commits."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, version: int | None = None) -> None:
         self._url = url
-        self._attempts = 1 if storage.is_local(url) else ATTEMPTS_ON_S3
         self._options: dict[str, str] | None = None
-        self.version: int | None = None
+        self.version = version
         self.read(lambda _: None)
 
     @property
@@ -73,14 +88,17 @@ class Handle:
             self._options, self.version = options, self._table.version()
         return self._table
 
-    def read[T](self, call: Callable[[DeltaTable], T], attempts: int | None = None) -> T:
+    def read[T](self, call: Callable[[DeltaTable], T]) -> T:
         """Make a call that may be repeated."""
-        for _ in range((attempts or self._attempts) - 1):
+
+        def attempt() -> T:
             try:
                 return call(self.table)
             except FAILURES:
                 self._options = None
-        return call(self.table)
+                raise
+
+        return repeated(self._url, attempt)
 
     def commit(self, change: Callable[[DeltaTable, CommitProperties], object], repeatable: bool = True) -> None:
         """Commit `change` as the next version, exactly once, or raise Overtaken."""
@@ -102,7 +120,10 @@ class Handle:
                 raise Overtaken
             self._options = None
 
-        self.read(once, None if repeatable else 1)
+        if repeatable:
+            self.read(once)
+        else:
+            once(self.table)
         self.version = expected
 
     def tidy(self, change: Callable[[DeltaTable], object]) -> None:

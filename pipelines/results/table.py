@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -17,7 +18,7 @@ from cpnet.errors import CpnetError, UsageError, describe
 from cpnet.files import Location
 from cpnet.media.times import Window, day_in_path
 from pipelines import storage
-from pipelines.results.delta import FAILURES, Handle, Overtaken, storage_options
+from pipelines.results.delta import FAILURES, Handle, Overtaken, repeated, storage_options
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
@@ -96,8 +97,8 @@ def sql_camera(camera: str | None) -> str:
 class CountsTable:
     """A view of the table as it was when opened, plus this object's own commits."""
 
-    def __init__(self, url: str) -> None:
-        self.url, self._delta = url, Handle(url)
+    def __init__(self, url: str, at_version: int | None = None) -> None:
+        self.url, self._delta = url, Handle(url, at_version)
         try:
             version = json.loads(self._delta.table.metadata().description or "")["cpnet_format"]
         except ValueError, KeyError, TypeError:
@@ -131,14 +132,13 @@ class CountsTable:
         try:
             if storage.is_local(url):
                 storage.filesystem(url).makedirs(url, exist_ok=True)
-            DeltaTable.create(url, SCHEMA, "error", "path_day", description=ABOUT, storage_options=storage_options(url))
+            create = partial(DeltaTable.create, url, SCHEMA, "error", "path_day", description=ABOUT)
+            repeated(url, lambda: create(storage_options=storage_options(url)))
         except FAILURES as error:
-            if not (table := cls.open(folder)):
+            if not cls.open(folder):
                 raise UsageError(f"cannot keep results in {folder}: {_need(url, error)} ({describe(error)})") from error
-            # An empty table may be our own, whose answer was lost. If it is a rival's, a commit will tell.
-            if table.rows_at_most(Window()):
-                raise RivalRunError(url) from error
-        return cls(url)
+        # One that was there may be our own, whose answer was lost. If a rival has added to it, a commit will tell.
+        return cls(url, at_version=0)
 
     def scan(self, columns: Sequence[str], predicate: str | None = None) -> pa.RecordBatchReader:
         """Stream these columns of the rows that match the SQL `predicate`."""

@@ -2,14 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import av
 from av.container import InputContainer
 from av.video.frame import PictureType
 
 from cpnet.media.video import SECOND
-from cpnet.media.video.packets import STREAM_FORMATS, Packet, timed_packets
+from cpnet.media.video.packets import STREAM_FORMATS, Packet, is_wiped, timed_packets
+from cpnet.media.video.player import REORDER_FRAMES
 from cpnet.media.video.probe import Video
+
+
+class Key(NamedTuple):
+    """A key frame's packet, and the next one."""
+
+    packet: Packet
+    following: Packet | None
 
 
 class KeyFrames:
@@ -21,34 +31,42 @@ class KeyFrames:
         self._container, self._decoder, self._video = container, stream.codec_context, video
         self._decoder.thread_count = 1
         self._keys = _keys(packets)
-        self._last: Packet | None = None
-        self._next: Packet | None = None
+        self._last: Key | None = None
+        self._next: Key | None = None
 
     def near(self, time: int, leeway: int) -> av.VideoFrame | None:
         """Decode the last key frame up to `time`, or else a later one; None unless it is whole and within `leeway`."""
         with suppress(av.FFmpegError):
             for limit in (time, time + leeway):
-                if (key := self._last_key(limit)) and abs(key.time - time) <= leeway + SECOND // 100:
+                if (key := self._last_key(limit)) and abs(key.packet.time - time) <= leeway + SECOND // 100:
                     return self._decoded(key)
         return None
 
-    def _last_key(self, limit: int) -> Packet | None:
+    def _last_key(self, limit: int) -> Key | None:
         if self._container.format.name not in STREAM_FORMATS:
             self._container.seek(limit - self._video.shift)
             return next(_keys(timed_packets(self._container, self._video.frame_us, self._video.shift)), None)
-        while (upcoming := self._next or next(self._keys, None)) and upcoming.time <= limit:
+        while (upcoming := self._next or next(self._keys, None)) and upcoming.packet.time <= limit:
             self._last, self._next = upcoming, None
         self._next = upcoming
         return self._last
 
-    def _decoded(self, key: Packet) -> av.VideoFrame | None:
+    def _decoded(self, key: Key) -> av.VideoFrame | None:
+        # H.265's decoder does not notice that a frame breaks off. Such damage shows in what follows it.
+        packet, following = key
+        if not following or following.time - packet.time > SECOND + REORDER_FRAMES * self._video.frame_us:
+            return None
+        if any(own.data.is_corrupt or is_wiped(own, self._decoder) for own in (packet, following)):
+            return None
         self._decoder.flush_buffers()
-        for frame in self._decoder.decode(key.data) or self._decoder.decode(None):
-            # A "key frame" may only begin a gradual refresh, or hold one field of two.
-            is_whole = frame.pict_type == PictureType.I and not frame.interlaced_frame
-            return frame if is_whole and not (frame.is_corrupt or key.data.is_corrupt) else None
-        return None
+        fed = [packet.data, None] if following.data.is_keyframe else [packet.data, following.data, None]
+        frames = [frame for data in fed for frame in self._decoder.decode(data)]
+        # A "key frame" may only begin a gradual refresh, or hold one field of two.
+        whole = [frame for frame in frames if frame.pict_type == PictureType.I and not frame.interlaced_frame]
+        return whole[0] if whole and not any(frame.is_corrupt for frame in frames) else None
 
 
-def _keys(packets: Iterator[Packet]) -> Iterator[Packet]:
-    return (packet for packet in packets if packet.data.is_keyframe and not packet.data.is_discard)
+def _keys(packets: Iterator[Packet]) -> Iterator[Key]:
+    for packet, following in pairwise(chain(packets, [None])):
+        if packet and packet.data.is_keyframe and not packet.data.is_discard:
+            yield Key(packet, following)

@@ -23,6 +23,7 @@ BACKWARD_JUMP = 2 * SECOND
 FORWARD_JUMP = 24 * 3600 * SECOND
 HOUR = 3600 * SECOND
 AVI_CHUNK_HEADER_BYTES = 8
+WIPED_BYTES = 256
 REMEDY = "export it again as MP4 with the recorder's own player"
 
 
@@ -80,6 +81,11 @@ def timed_packets(container: InputContainer, frame_us: int, shift: int, start: i
         length = _microseconds(packet.duration, packet) if packet.duration and name not in STREAM_FORMATS else frame_us
         latest = max(latest, time + length)
         yield Packet(time, time + length, shift, packet)
+
+
+def is_wiped(packet: Packet, decoder: av.CodecContext) -> bool:
+    """Tell whether part of it was overwritten with zeros, which H.264 and H.265 never hold within a frame."""
+    return decoder.name in RAW_FORMATS and bytes(WIPED_BYTES) in bytes(packet.data)
 
 
 def _demux(container: InputContainer, stream: av.VideoStream) -> Iterator["av.Packet[Any]"]:

@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 
 from cpnet.media.video import SECOND
-from cpnet.media.video.packets import RAW_FORMATS, STREAM_FORMATS, Packet, timed_packets
+from cpnet.media.video.packets import RAW_FORMATS, STREAM_FORMATS, Packet, is_wiped, timed_packets
 from cpnet.media.video.probe import Video
 
 # Containers round their stamps to the millisecond.
@@ -87,6 +87,7 @@ class Player:
         self._stamps: list[int] = []
         self._read_times: deque[int] = deque(maxlen=MAX_BACKLOG_PACKETS * 8)
         self._ended = self._lost_data = False
+        self._wiped: set[int] = set()
 
     def _seek(self, time: int) -> None:
         margin = SECOND
@@ -140,12 +141,15 @@ class Player:
         if packet:
             packet.data.pts, packet.data.dts = packet.time, None
             self._lost_data |= packet.data.is_corrupt or any(packet.time == hole.end for hole in self._holes)
+            # In other formats, zeros may be padding between frames.
+            if self._container.format.name.startswith(("mov", "matroska")) and is_wiped(packet, self._decoder):
+                self._wiped.add(packet.time)
         try:
             frames = self._decoder.decode(packet.data if packet else None)
         except av.FFmpegError:
             frames, self._lost_data = [], True
         for frame in frames:
-            self._lost_data = frame.is_corrupt or (self._lost_data and not frame.key_frame)
+            self._lost_data = frame.is_corrupt or frame.pts in self._wiped or (self._lost_data and not frame.key_frame)
             self._unstamped.append((frame, self._lost_data))
             heapq.heappush(self._stamps, self._read_to if frame.pts is None else frame.pts)
         # Frames leave a decoder in the right order even when their stamps are shuffled, so sort the stamps.

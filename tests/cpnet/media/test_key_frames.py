@@ -1,4 +1,5 @@
 import io
+import random
 from datetime import timedelta
 from functools import partial
 
@@ -74,13 +75,20 @@ def test_a_gradual_refresh_is_no_key_frame():
     assert numbers(content, [6.8, 9.8], 2) == numbers(content, [6.8, 9.8], 0)
 
 
-def test_a_damaged_key_frame_is_not_passed_off_as_whole():
-    content = bytearray(write_video(io.BytesIO(), 20, FPS, format="mp4").getvalue())
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+@pytest.mark.parametrize("container_name", ["mp4", "matroska", "mpegts"])
+@pytest.mark.parametrize("fill", [bytes, random.Random(0).randbytes], ids=["zeros", "garbage"])
+def test_a_key_frame_that_breaks_off_is_not_passed_off_as_whole(codec, container_name, fill):
+    options = {"g": "10", "bf": "0", "qp": "1"}
+    written = write_video(io.BytesIO(), 20, FPS, codec=codec, format=container_name, draw=scene(0), options=options)
+    content = bytearray(written.getvalue())
     with av.open(io.BytesIO(content)) as container:
-        key = [packet for packet in container.demux() if packet.is_keyframe][2]
-    content[key.pos + 8 : key.pos + key.size] = bytes(key.size - 8)
-    (found,) = samples(bytes(content), [6.2], 1)
-    assert not found.picture or found.flags
+        keys = [packet for packet in container.demux() if packet.is_keyframe]
+    start, end = keys[5].pos + keys[5].size // 2, keys[8].pos - 100
+    content[start:end] = fill(end - start)
+    assert [bool(found.picture and not found.flags) for found in samples(bytes(content), [11.5], 2)] == [False]
+    if fill is bytes and container_name == "mp4":
+        assert not any(found.picture and not found.flags for found in samples(bytes(content), [10.5], 0))
 
 
 def test_with_an_index_little_of_the_file_is_read():

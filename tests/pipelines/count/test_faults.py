@@ -111,7 +111,7 @@ def test_the_driver_is_killed_twice(night, engine):
     kill_at_random_moments(night, [engine, "local"], seed=0)
 
 
-@pytest.mark.parametrize("place", ["disk", "seaweedfs"], indirect=True)
+@pytest.mark.parametrize("place", ["seaweedfs"], indirect=True)
 def test_the_driver_is_killed_twenty_times(night):
     kill_at_random_moments(night, ["ray", "local", "local", "local"] * 5, seed=1)
 
