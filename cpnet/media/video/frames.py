@@ -18,6 +18,8 @@ from cpnet.media.video.player import HOLD, TOLERANCE, Player
 from cpnet.media.video.probe import Video
 
 STALE = 2 * SECOND
+# With frames this far apart, a near key frame would save next to nothing.
+SLOW_FRAME = SECOND // 2
 UNSPECIFIED_COLORSPACE, RESERVED_COLORSPACE = 2, 3
 
 
@@ -36,6 +38,7 @@ def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int, l
 
     It is a key frame within `leeway` of its time where there is one, and otherwise the very frame on screen.
     """
+    leeway *= video.frame_us < SLOW_FRAME
     with ExitStack() as stack:
         key_frames = cache(partial(_opened, KeyFrames, stack, file, video))
         player = cache(partial(_opened, Player, stack, file, video))
