@@ -13,7 +13,7 @@ from typing import Any
 
 from cpnet.errors import CpnetError, UnreadableError
 from pipelines.footage.reader import Reader, TransientError
-from pipelines.storage import File
+from pipelines.storage import File, is_local
 
 START_TIMEOUT_S = 120
 SEND_BUFFER_BYTES = 4 * 2**20
@@ -55,10 +55,14 @@ class Decoder:
 
     def __init__(self) -> None:
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
-        self._is_busy = False
+        self._is_busy, self._account = False, _account()
 
     def ask(self, timeout_s: float, request: str, file: File, *arguments: Any) -> Iterator[Any]:
         """Yield the Reader's answers to a request. `timeout_s` limits the time without any progress."""
+        # A program may turn to another store or other keys, which a running process would not see.
+        if not is_local(file.url) and (account := _account()) != self._account:
+            self.close()
+            self._account = account
         given = 0
         # One death may be someone else's doing. A second on the same request is the file's.
         for last_try in (False, True):
@@ -118,6 +122,10 @@ def decoder() -> Decoder:
         _threads.decoder = Decoder()
     mine: Decoder = _threads.decoder
     return mine
+
+
+def _account() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if name.startswith("AWS_")}
 
 
 def _start() -> tuple[subprocess.Popen[bytes], Connection]:
