@@ -80,7 +80,9 @@ class Fetcher:
 
 def _as_counted(sample_within: Callable[[int], Any], usual_leeway: int, wanted_hash: str | None) -> Any:
     usual = sample_within(usual_leeway)
-    others = (sample_within(leeway) for leeway in LEEWAYS.values() if wanted_hash and leeway != usual_leeway)
+    if not wanted_hash:
+        return usual
+    others = (sample_within(leeway) for leeway in LEEWAYS.values() if leeway != usual_leeway)
     decoded = (own for own in chain([usual], others) if own and own.picture)
     return next((own for own in decoded if frame_hash(own.picture.pixels) == wanted_hash), usual)
 

@@ -59,13 +59,15 @@ def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int, l
 
 def _opened[T](reader: Callable[..., T], stack: ExitStack, file: IO[bytes], video: Video) -> T:
     head = container = stack.enter_context(open_container(file))
+    stream = video_stream(head)
+    stream.codec_context.thread_count = 1
     shift, start = video.shift, None
     if video.entries:
         # The head still supplies the decoder, as a stream may describe its coding only once.
         (entry,) = video.entries
         container = stack.enter_context(open_container(file, head.format.name, entry.byte))
         shift, start = entry.shift, entry.time
-    return reader(container, video_stream(head), video, timed_packets(container, video.frame_us, shift, start))
+    return reader(container, stream, video, timed_packets(container, video.frame_us, shift, start))
 
 
 def _picture(frame: av.VideoFrame, pixel_aspect: float, max_side: int) -> Picture:

@@ -29,7 +29,6 @@ class KeyFrames:
         self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet]
     ) -> None:
         self._container, self._decoder, self._video = container, stream.codec_context, video
-        self._decoder.thread_count = 1
         self._keys = _keys(packets)
         self._last: Key | None = None
         self._next: Key | None = None

@@ -50,7 +50,6 @@ class Player:
         self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet]
     ) -> None:
         self._container, self._decoder, self._video = container, stream.codec_context, video
-        self._decoder.thread_count = 1
         self._packets = _from_key_frame(packets)
         self._read_to = 0
         self._next_byte = self._next_time = 0
