@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from cpnet.counter import Counter, Result, load
 
 __version__ = "0.6.0"
-DEFAULT_MODEL = "cpnet-lite"
+DEFAULT_MODEL, LARGE_MODEL = "cpnet-lite", "cpnet-large"
 __all__ = ["Counter", "CpnetError", "Result", "UnreadableError", "UsageError", "load"]
 
 

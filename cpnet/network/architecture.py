@@ -59,10 +59,10 @@ LITE = Architecture(
 LARGE = Architecture(
     front="dinov2",
     branches=0,
-    branch_width=64,
+    branch_width=128,
     iem=False,
     fusion="joined",
-    regression_widths=(64, 32),
+    regression_widths=(96, 64),
     doubles_up_to_px=512,
 )
 

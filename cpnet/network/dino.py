@@ -5,14 +5,13 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from cpnet.maps.grid import STRIDE
-from cpnet.network.blocks import ConvNorm, one_operator
+from cpnet.network.blocks import one_operator
 from cpnet.network.pretrained import dinov2_file
 from cpnet.network.tiles import PATCH_PX, STEP, TILE, padded, stitched, tiled
 
 HEAD_WIDTH, EPSILON = 64, 1e-6
 RANK = 24
-TAPS, TAP_WIDTH = 4, 96
+TAPS = 4
 
 
 class Adapted(nn.Module):
@@ -71,11 +70,10 @@ class Block(nn.Module):
 
 
 class DinoFrontEnd(nn.Module):
-    """DINOv2-base on tiles. Four depths' features are joined, spread to stride 4, and sharpened by two convolutions."""
+    """DINOv2-small on tiles, with the features of four depths joined."""
 
-    stride = STRIDE
+    stride = PATCH_PX
     reach_px = 2 * STEP * PATCH_PX
-    out_channels = 64
     patch_weight: Tensor
     patch_bias: Tensor
     positions: Tensor
@@ -95,26 +93,20 @@ class DinoFrontEnd(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
         depth = sum(name.endswith("norm1.weight") for name in frozen)
         self.blocks = nn.ModuleList(Block(_under(f"encoder.layer.{n}.", frozen)) for n in range(depth))
-        self.taps = nn.ModuleList(nn.Linear(len(self.patch_bias), TAP_WIDTH) for _ in range(TAPS))
-        cells = (PATCH_PX // STRIDE) ** 2
-        self.spread = nn.Sequential(ConvNorm(TAPS * TAP_WIDTH, 192), nn.Conv2d(192, cells * self.out_channels, 1))
-        self.fine = nn.Sequential(ConvNorm(3, 32, stride=2), ConvNorm(32, self.out_channels, stride=2))
+        self.out_channels = TAPS * len(self.patch_bias)
 
     def load_imagenet(self) -> None:
         """Do nothing: what is pretrained is always loaded."""
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Turn normalised (batch, 3, H, W) pixels into 64 channels at stride 4."""
+        """Turn normalised (batch, 3, H, W) pixels into features of each patch, and of any that pad them to a tile."""
         patches = F.conv2d(padded(pixels), self.patch_weight, self.patch_bias, PATCH_PX)
         tokens, tapped = tiled(patches) + self.positions, []
-        blocks_per_tap = len(self.blocks) // TAPS
-        for number, tap in enumerate(self.taps):
-            for block in self.blocks[number * blocks_per_tap :][:blocks_per_tap]:
-                tokens = block(tokens)
-            tapped.append(tap(normalised(tokens, *self.last_norm)))
-        coarse = F.pixel_shuffle(self.spread(stitched(torch.cat(tapped, dim=2), like=patches)), PATCH_PX // STRIDE)
-        fine = self.fine(pixels)
-        return F.relu(fine + cropped(coarse, like=fine))
+        for depth, block in enumerate(self.blocks, start=1):
+            tokens = block(tokens)
+            if depth % (len(self.blocks) // TAPS) == 0:
+                tapped.append(normalised(tokens, *self.last_norm))
+        return stitched(torch.cat(tapped, dim=2), like=patches)
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -144,9 +136,3 @@ def attention(joined: Tensor, width: int) -> Tensor:
     """Self-attention within each tile, from its tokens' queries, keys and values, each `width` wide."""
     queries, keys, values = joined.unflatten(2, (3, width // HEAD_WIDTH, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
     return F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
-
-
-@one_operator
-def cropped(features: Tensor, like: Tensor) -> Tensor:
-    """Drop the rows and columns that `like` lacks."""
-    return features[:, :, : like.shape[2], : like.shape[3]]

@@ -65,12 +65,16 @@ class CPNet(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Turn (batch, H, W, 3) RGB from 0 to 255 into (batch, ceil(H/4), ceil(W/4)) float32 people per cell, >= 0."""
-        return trimmed(self.regress(self.mrff(self.cascade(self.extract(pixels)))), like=pixels)
+        return trimmed(self.decode(self.encode(pixels)), like=pixels)
 
-    def extract(self, pixels: Tensor) -> Tensor:
-        """Turn (batch, H, W, 3) RGB from 0 to 255 into the finest branch's features."""
-        features: Tensor = self.reduce(self.front((pixels.permute(0, 3, 1, 2) - self.mean) / self.std))
+    def encode(self, pixels: Tensor) -> Tensor:
+        """Turn (batch, H, W, 3) RGB from 0 to 255 into the front end's features."""
+        features: Tensor = self.front((pixels.permute(0, 3, 1, 2) - self.mean) / self.std)
         return features
+
+    def decode(self, features: Tensor) -> Tensor:
+        """Turn the front end's features into (batch, 1, rows, columns) people per cell."""
+        return self.regress(self.mrff(self.cascade(self.reduce(features))))
 
     def regress(self, fused: Tensor) -> Tensor:
         """Turn fused features into (batch, 1, rows, columns) people per cell."""

@@ -9,8 +9,8 @@ from cpnet.errors import CpnetError, UsageError, describe
 from cpnet.scoped import with_variables
 
 FILE = "model.safetensors"
-DINOV2_REPOSITORY = "facebook/dinov2-base"
-DINOV2_SHA256 = "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841"
+DINOV2_REPOSITORY = "facebook/dinov2-small"
+DINOV2_SHA256 = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
 DINOV2_FOLDER = "CPNET_DINOV2"
 
 
@@ -23,7 +23,7 @@ def hub_file(repository: str, remedy: str) -> str:
         return cached
     try:
         return hf_hub_download(repository, FILE)
-    except OSError as error:
+    except Exception as error:  # A download that breaks off raises the HTTP client's own errors.
         raise CpnetError(
             f"cannot fetch {repository} from huggingface.co; without a network, {remedy} ({describe(error)})"
         ) from error

@@ -19,7 +19,8 @@ def forward_in_strips(network: CPNet, pixels: Tensor, band_pixels: int = BAND_PI
     band_rows = band_pixels // pixels.shape[2]
 
     def extract(top: int, bottom: int) -> Tensor:
-        return network.extract(pixels[:, top:bottom])
+        features: Tensor = network.reduce(network.encode(pixels[:, top:bottom]))
+        return features
 
     branches = network.cascade(_joined(_bands(extract, pixels.shape[1], band_rows, network.front.reach_px, 1 / stride)))
     rows, columns = branches[0].shape[2:]
@@ -42,7 +43,7 @@ def _bands(compute: Callable[[int, int], Tensor], rows: int, step: int, reach: i
     step = max(2, step // reach) * reach
     for top in range(0, rows, step):
         above = min(top, reach)
-        yield compute(top - above, top + step + reach)[:, :, int(above * scale) : int((above + step) * scale)]
+        yield compute(top - above, top + step + reach)[:, :, round(above * scale) : round((above + step) * scale)]
 
 
 def _joined(bands: Iterator[Tensor]) -> Tensor:

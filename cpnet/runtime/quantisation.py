@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from cpnet.examples import Example
+from cpnet.network.dino import Adapted, Block
 from cpnet.network.int8 import heavy_convolutions, quantise
 from cpnet.runtime.backends import choose_backend
 from cpnet.runtime.enlarging import enlarged
@@ -106,8 +107,9 @@ def _simulated_counts(
     if quantisation.precision == "int8":
         quantise(network, quantisation.peaks, quantisation.means)
     for layer in network.modules() if quantisation.precision != "float32" else ():
-        if isinstance(layer, nn.Conv2d):
+        if isinstance(layer, nn.Conv2d | Adapted):
             layer.weight.copy_(layer.weight.bfloat16())
+        if isinstance(layer, nn.Conv2d | Adapted | Block):
             layer.register_forward_hook(lambda _, __, output: output.bfloat16().float())
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         return [float(network(torch.tensor(pixels, device=device)[None]).sum()) for pixels in images]

@@ -21,7 +21,7 @@ from cpnet.network.model import CPNet
 from cpnet.runtime.enlarging import with_enlarging
 from cpnet.runtime.hardware import best_device, reduced_precision
 from cpnet.training.crops import Batch, Crops
-from cpnet.training.losses import LOSSES
+from cpnet.training.losses import LOSSES, stray
 from cpnet.training.optimisers import Optimisers
 from cpnet.training.recipes import Recipe
 from cpnet.training.sources import cache_bytes
@@ -172,7 +172,10 @@ class Trainer:
         with self._autocast():
             predicted = self.model(pixels.to(self.device, non_blocking=True))
         known = (target := target.to(self.device, non_blocking=True)) >= 0
-        loss = LOSSES[self.recipe.loss](predicted * known, target * known)
+        maps = (predicted * known, target * known)
+        loss = LOSSES[self.recipe.loss](*maps)
+        if self.recipe.stray_weight:
+            loss = loss + self.recipe.stray_weight * stray(*maps)
         # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
         loss = loss * (len(pixels) * self.workers / self.recipe.batch_size)
         network.zero_grad()

@@ -10,6 +10,7 @@ from cpnet.network.model import DENSITY_SCALE
 SSIM_WEIGHT = 0.001
 # By their side in cells: the side of the block around them, and the heads in that at which they begin to weigh less.
 POISSON_BLOCKS = {1: (32, 4.0), 4: (32, 4.0), 16: (32, 4.0), 64: (64, 24.0)}
+STRAY_CELLS, NOBODY = 4, 0.002
 
 
 def euclidean_ssim(predicted: Tensor, target: Tensor) -> Tensor:
@@ -33,6 +34,16 @@ def poisson(predicted: Tensor, target: Tensor) -> Tensor:
         weights = F.interpolate(weights, scale_factor=around // cells)[:, 0, : rate.shape[1], : rate.shape[2]]
         total = total + (deviance * weights).sum()
     return total * DENSITY_SCALE / predicted.numel() / len(POISSON_BLOCKS)
+
+
+def stray(predicted: Tensor, target: Tensor) -> Tensor:
+    """The people that are predicted some 40 pixels or more from any head, in the units of the Poisson loss.
+
+    Training pictures are far fuller than most cameras' views, so that loss alone takes clutter for part of a person.
+    """
+    rate, count = _block_sums(torch.stack([predicted, target], dim=1), STRAY_CELLS).unbind(dim=1)
+    is_far = F.max_pool2d(count, 3, stride=1, padding=1) < NOBODY
+    return (rate * is_far).sum() * DENSITY_SCALE / predicted.numel()
 
 
 def _block_sums(maps: Tensor, cells: int) -> Tensor:

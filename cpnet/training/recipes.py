@@ -28,6 +28,8 @@ class Recipe:
     """By data set, how often a crop draws on it. Without these, each image has its turn."""
     kernel: Kernel = field(default_factory=Kernel)
     loss: Literal["euclidean-ssim", "poisson"] = "euclidean-ssim"
+    stray_weight: float = 0.0
+    """How much more a person costs who is predicted far from any head."""
     batch_size: int = 4
     """Crops per optimiser step, over all workers."""
     epochs: int = 500
@@ -71,7 +73,7 @@ FOR_MOBILENET: dict[str, Any] = {"train_front": True, "crop_hw": (512, 512), "ba
 LIGHT = replace(GENERAL, **FOR_MOBILENET, architecture=LITE, learning_rate=2.5e-4, epochs=100, normalisation_steps=0)
 # A crop is one tile.
 FOR_DINO: dict[str, Any] = {"train_front": True, "crop_hw": (432, 432), "batch_size": 4}
-TEACHER = replace(GENERAL, **FOR_DINO, architecture=LARGE, learning_rate=2e-4)
+TEACHER = replace(GENERAL, **FOR_DINO, architecture=LARGE, learning_rate=2e-4, stray_weight=3.0)
 BY_FRONT = {LITE.front: FOR_MOBILENET, LARGE.front: FOR_DINO}
 TINY = replace(
     GENERAL,

@@ -8,11 +8,10 @@ import logging
 import sys
 from pathlib import Path
 
+from cpnet import LARGE_MODEL as TEACHER
 from cpnet.errors import CpnetError
 from cpnet.weights import SUFFIX, read_weights
-from pipelines.bundle.training import MODELS, corpus, plan, train
-
-TEACHER = "cpnet-large"
+from pipelines.bundle.training import ENCODED_CROPS, MODELS, corpus, plan, train
 
 
 def main() -> None:
@@ -24,14 +23,17 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, required=True, help="of training")
     parser.add_argument("--teacher", help=f"for the two smaller models; default: the {TEACHER} under --work")
     parser.add_argument("--init", help="a model to go on from")
+    parser.add_argument("--crops", type=int, default=ENCODED_CROPS, help=f"for {TEACHER} on a CPU: how many to encode")
     options = parser.parse_args()
+    if options.minutes <= 0 or options.crops <= 0:
+        parser.error("--minutes and --crops must be above 0")
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     work = options.work.resolve()
     try:
         teacher = None if options.model == TEACHER else read_weights(options.teacher or work / f"{TEACHER}{SUFFIX}")
         initial = read_weights(options.init) if options.init else None
         setup = plan(options.model, corpus(options.data, work, teacher), options.minutes, initial)
-        state = train(setup, options.minutes, work).state
+        state = train(setup, options.minutes, work, options.crops).state
     except CpnetError as error:
         sys.exit(f"Error: {error}")
     out = work / f"{options.model}{SUFFIX}"

@@ -3,13 +3,15 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cpnet.examples import Example
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
 from cpnet.runtime.hardware import best_device, cores, keep_freed_memory
+from cpnet.training.crops import Crops
+from cpnet.training.encoded import Decoder, EncodedCrops
 from cpnet.training.loop import Trainer
 from cpnet.training.setup import Method, Setup
 from cpnet.training.state import CHECKPOINT_FILE
@@ -20,6 +22,9 @@ from pipelines.datasets.teacher import with_teacher
 
 log = logging.getLogger(__name__)
 CHECKPOINT_EVERY_S = 60.0
+ENCODED_CROPS = 3600
+# On a CPU, DINOv2 would take an hour over all the validation images.
+VALIDATION_STEP = 40
 # The clock ends the run. Validation MAE is mostly a few dense crowds' luck, so it does not pick the checkpoint.
 ENDLESS = {"epochs": 10**6, "validate_every": 10**6}
 
@@ -30,12 +35,17 @@ class Bundled:
 
     recipe: str
     on_gpu: dict[str, Any]
-    """What replaces the recipe's values there."""
+    on_cpu: dict[str, Any] = field(default_factory=dict)
+    """What replaces the recipe's values on each."""
 
 
 WIDE_BATCH = {"normalisation_steps": 10**9}
 MODELS = {
-    "cpnet-large": Bundled("large", {"batch_size": 16, "learning_rate": 4e-4, "normalisation_steps": 500}),
+    "cpnet-large": Bundled(
+        "large",
+        {"batch_size": 32, "learning_rate": 6e-4, "normalisation_steps": 500},
+        {"batch_size": 16, "learning_rate": 4e-3, "weight_decay": 0.1, "train_front": False},
+    ),
     "cpnet-lite": Bundled("lite", WIDE_BATCH | {"batch_size": 48, "learning_rate": 1e-3}),
     "cpnet": Bundled(
         "general",
@@ -68,24 +78,37 @@ def plan(model: str, examples: list[Example], minutes: float, initial: Weights |
     """Fit a bundled model's recipe to this machine and this time."""
     bundled = MODELS[model]
     overrides = ENDLESS | {"shares": {name: source.share for name, source in SOURCES.items()}}
-    overrides |= bundled.on_gpu if best_device().type == "cuda" and not initial else {}
+    overrides |= bundled.on_cpu if best_device().type == "cpu" else {} if initial else bundled.on_gpu
     return Setup(Method(bundled.recipe, overrides, minutes), examples, DEFAULT_MAX_SIDE, initial)
 
 
-def train(setup: Setup, minutes: float, work: Path) -> Trainer:
-    """Train to the end, from the checkpoint of the same training if there is one."""
+def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
+    """Train to the end, from the checkpoint of the same training if there is one.
+
+    Behind a frozen DINOv2, so many `crops` are encoded first, and the minutes go to the rest of the network.
+    """
     keep_freed_memory()
-    folder = work / "checkpoints" / hashlib.sha256(setup.identity.encode()).hexdigest()[:16]
+    network, recipe = setup.network(), setup.recipe
+    encoded = None
+    if recipe.architecture.front == "dinov2" and not recipe.train_front:
+        drawn_from = (setup.origin["data_fingerprint"], setup.origin["init"], recipe.shares, recipe.seed)
+        encoded = EncodedCrops(work / "encoded" / _digest(repr(drawn_from)), crops)
+        encoded.fill(network, Crops(setup.training, recipe, cache_bytes=0))
+        setup.origin["crops"] = crops
+    folder = work / "checkpoints" / _digest(setup.identity)
     folder.mkdir(parents=True, exist_ok=True)
     trainer = Trainer(
-        setup.network(),
-        setup.recipe,
+        network,
+        recipe,
         setup.training,
-        setup.validation,
+        setup.validation[:: VALIDATION_STEP if encoded else 1],
         minutes=minutes,
         loader_processes=cores() - 1 if best_device().type == "cuda" else 0,
+        feed=encoded.feed if encoded else None,
         resume_from=folder if (folder / CHECKPOINT_FILE).exists() else None,
     )
+    if encoded:
+        trainer.model = Decoder(network)
     saved_at_s, losses = trainer.state.elapsed_s, []
     for step in trainer.run():
         losses.append(step.loss)
@@ -96,3 +119,7 @@ def train(setup: Setup, minutes: float, work: Path) -> Trainer:
         for name, scores in (step.validation or {}).get("datasets", {}).items():
             log.info(f"Validation on {name}: MAE {scores['mae']:.2f}, bias {scores['bias']:+.2f}")
     return trainer
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

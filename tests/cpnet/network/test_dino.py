@@ -1,6 +1,7 @@
 """The large network, on a small stand-in for DINOv2 with random weights."""
 
 import hashlib
+import shutil
 from dataclasses import replace
 from itertools import islice
 
@@ -19,9 +20,13 @@ from cpnet.network.architecture import LARGE
 from cpnet.network.model import CPNet
 from cpnet.network.strips import forward_in_strips
 from cpnet.runtime.graph import to_onnx
+from cpnet.training.crops import Crops
+from cpnet.training.encoded import Decoder, EncodedCrops
 from cpnet.training.loop import Trainer, fresh_network
 from cpnet.training.recipes import TEACHER
-from cpnet.weights import Quantisation, encode_weights, parse_weights
+from cpnet.weights import Quantisation, encode_weights, parse_weights, read_weights
+from pipelines.bundle import corpus
+from pipelines.bundle.__main__ import main
 
 WIDTH = 128
 DENSE = {f"attention.attention.{part}": (WIDTH, WIDTH) for part in ("query", "key", "value")}
@@ -107,6 +112,34 @@ def test_only_what_is_trained_is_saved_and_all_of_it_learns(frozen_file, toy_spl
     assert not [name for name, parameter in network.named_parameters() if torch.equal(parameter, before[name])]
     saved = load(encode_weights(network.state_dict(), LARGE, 2048, {"steps": 3}))
     assert {name.rpartition(".")[2] for name in saved if name.startswith("front.blocks")} == {"down", "up"}
+
+
+def test_encoded_crops_give_the_maps_of_their_pixels_and_each_comes_once_a_lap(weights, toy_splits, tmp_path):
+    network, crops = weights.network(), Crops(toy_splits[0], TEACHER)
+    EncodedCrops(tmp_path, 2).fill(network, crops)
+    (tmp_path / "1.safetensors").rename(tmp_path / "1.partial")
+    (encoded := EncodedCrops(tmp_path, 3)).fill(network, crops)
+    pixels, targets = map(torch.tensor, crops.batch(range(3)))
+    with torch.no_grad():
+        maps = network(pixels)
+        for features, fed in encoded.feed(iter([[0, 1, 2], [3, 4, 5]])):
+            order = [next(n for n in range(3) if torch.equal(target, targets[n])) for target in fed]
+            assert sorted(order) == [0, 1, 2]
+            assert (Decoder(network)(features) - maps[order]).norm() < 0.05 * maps.norm()
+
+
+def test_on_a_cpu_one_command_trains_all_but_dinov2(frozen_file, toy_data, tmp_path, monkeypatch):
+    shutil.copytree(toy_data, tmp_path / "shanghaitech/part_A_final")
+    for name in corpus.SOURCES.keys() - {"shanghaitech-a"}:
+        monkeypatch.delitem(corpus.SOURCES, name)
+    arguments = ["cpnet-large", tmp_path, "--work", tmp_path / "work", "--minutes", 0.05, "--crops", 4]
+    monkeypatch.setattr("sys.argv", ["bundle", *map(str, arguments)])
+    main()
+    trained = read_weights(tmp_path / "work/cpnet-large.safetensors")
+    tensors, fresh = load(trained.content), fresh_network(TEACHER).state_dict()
+    assert trained.training["crops"] == len(list(tmp_path.glob("work/encoded/*/*"))) == 4
+    for name in (name for name in tensors if name.endswith((".up", ".down", ".weight"))):
+        assert torch.equal(tensors[name], fresh[name].half()) == name.startswith("front.")
 
 
 def test_frozen_weights_that_are_missing_or_changed_are_refused(weights, frozen_file):

@@ -32,13 +32,13 @@ def test_int8_does_not_mind_channels_of_very_different_sizes():
     network.front[0].weight *= factors[:, None, None, None]
     network.front[0].bias *= factors
     network.front[2].weight /= factors[:, None, None]
-    quantisation, exact = read_weights("cpnet").quantisation, network.extract(pixels)
+    quantisation, exact = read_weights("cpnet").quantisation, network.reduce(network.encode(pixels))
     peaks, means = (
         own | {"front.2": (torch.tensor(own["front.2"]) * factors).tolist()}
         for own in (quantisation.peaks, quantisation.means)
     )
     quantise(network, peaks, means)
-    assert 0 < (network.extract(pixels) - exact).norm() < 0.05 * exact.norm()
+    assert 0 < (network.reduce(network.encode(pixels)) - exact).norm() < 0.05 * exact.norm()
 
 
 @pytest.mark.skipif(not has_vnni(), reason="the processor has no VNNI")

@@ -3,7 +3,7 @@ import pytest
 import torch
 from skimage.metrics import structural_similarity
 
-from cpnet.training.losses import LOSSES, euclidean_ssim
+from cpnet.training.losses import LOSSES, euclidean_ssim, stray
 
 TARGET, PREDICTED = np.random.default_rng(0).random((2, 37, 50), np.float32) / 100
 PREDICTED = (TARGET + PREDICTED) / 2
@@ -27,3 +27,10 @@ def test_a_loss_is_least_at_the_truth_and_lifts_an_empty_map(loss):
     loss(nothing, target).backward()
     assert nothing.grad.isfinite().all()
     assert nothing.grad.sum() < 0
+
+
+def test_only_people_who_are_predicted_far_from_any_head_are_stray():
+    target, near, far = torch.zeros(3, 1, 50, 50)
+    target[0, 10, 10] = near[0, 13, 8] = far[0, 40, 49] = 1
+    assert stray(target + near, target) == 0
+    assert stray(target + near + 2 * far, target) == pytest.approx(2 * 100 / 50**2)
