@@ -1,6 +1,6 @@
 """Measures what profiles, checks and flags do for cameras that the model has never seen.
 
-    python -m benchmarks.calibration ShanghaiTech [--cameras DIR] [--flags] [--model REF]
+    python -m benchmarks.calibration ShanghaiTech [--cameras DIR] [--flags] [--teacher] [--model REF]
 
 DIR has a folder for each camera, with its frames and a CSV file of image,count.
 """
@@ -17,12 +17,14 @@ from PIL import Image, ImageFilter, ImageOps
 
 import cpnet
 from cpnet.examples import select_split
-from cpnet.media.pictures import load_picture
+from cpnet.media.pictures import encoded, load_picture
 from cpnet.profiles.correction import learn_correction
 from cpnet.profiles.counting import count_profiled
 from cpnet.profiles.learning import Footage, NotLearntError, Observation, useful_scales
 from cpnet.profiles.profile import MOVED, Profile
 from cpnet.threads import map_in_threads
+from cpnet.training.augment import with_noise
+from pipelines.calibrate.second_opinion import with_teacher
 from pipelines.datasets.preparation import load_labelled
 
 FRAMES, TYPED, SPLITS = 48, 20, 10
@@ -44,12 +46,42 @@ def pasted(pixels, crowd: Image.Image, box: tuple[float, float, float, float]):
     return np.array(image)
 
 
+def frames_and_truth(folder: Path):
+    examples = sorted(load_labelled([str(folder)]).examples, key=lambda example: example.name)
+    examples = [examples[n] for n in np.unique(np.linspace(0, len(examples) - 1, FRAMES).round().astype(int))]
+    return [e.pixels() for e in examples], np.array([e.count for e in examples], float)
+
+
+def from_afar(frames, truth):
+    """Four neighbouring frames in one, each at half its size."""
+    halves = [np.asarray(Image.fromarray(pixels).reduce(2)) for pixels in frames]
+    fours = (np.arange(len(frames))[:, None] + np.arange(4)) % len(frames)
+    tiled = [np.vstack([np.hstack([halves[a], halves[b]]), np.hstack([halves[c], halves[d]])]) for a, b, c, d in fours]
+    return tiled, truth[fours].sum(axis=1)
+
+
+def at_dusk(frames, truth):
+    """A quarter as bright, noisy and compressed."""
+    rng = np.random.default_rng(0)
+    noisy = (with_noise(Image.fromarray(pixels // 4), 5, rng) for pixels in frames)
+    return [load_picture(encoded(image, quality=40)).pixels for image in noisy], truth
+
+
+def taught(counter, frames, truth) -> dict:
+    started, pictures = time.perf_counter(), list(map(load_picture, frames))
+    seen = list(map_in_threads(lambda picture: Observation.of(counter, picture, None, ()), pictures, counter.streams))
+    alone = (footage := Footage(seen)).sights()[0]
+    sight, disagreement, failure = with_teacher(counter, None, footage, dict(zip(seen, pictures, strict=True)).get)
+    assert not failure, failure
+    scores = {"seconds": time.perf_counter() - started, "scale": sight.scale, "disagreement %": 100 * disagreement}
+    ways = {"plain %": None, "alone %": alone, "taught %": sight}
+    return scores | {name: error([own.raw_count(way) or 0 for own in seen], truth) for name, way in ways.items()}
+
+
 class Camera:
     def __init__(self, counter, folder: Path, crowd: Image.Image) -> None:
-        examples = sorted(load_labelled([str(folder)]).examples, key=lambda example: example.name)
-        examples = [examples[n] for n in np.unique(np.linspace(0, len(examples) - 1, FRAMES).round().astype(int))]
         self.counter, self.crowd = counter, crowd
-        self.frames, self.truth = [e.pixels() for e in examples], np.array([e.count for e in examples], float)
+        self.frames, self.truth = frames_and_truth(folder)
         started = time.perf_counter()
         self.seen = self.observe(self.frames, useful_scales(counter, load_picture(self.frames[0])))
         self.sights = Footage(self.seen).sights()
@@ -150,11 +182,17 @@ def main() -> None:
     parser.add_argument("shanghaitech")
     parser.add_argument("--cameras", type=Path)
     parser.add_argument("--flags", action="store_true", help="also measure the flags for frames that are hard to judge")
+    parser.add_argument("--teacher", action="store_true", help="measure only what cpnet-large adds")
     parser.add_argument("--model", default=cpnet.DEFAULT_MODEL)
     options = parser.parse_args()
     counter, examples = cpnet.load(options.model), load_labelled([options.shanghaitech]).examples
     crowds = sorted(select_split(examples, "train"), key=lambda example: (abs(example.count - 500), example.name))
     for table in sorted(options.cameras.glob("*/*.csv")) if options.cameras else ():
+        if options.teacher:
+            own = frames_and_truth(table.parent)
+            for view, footage in {"": own, " from afar": from_afar(*own), " at dusk": at_dusk(*own)}.items():
+                show(table.parent.name + view, taught(counter.in_streams, *footage))
+            continue
         camera = Camera(counter.in_streams, table.parent, Image.fromarray(crowds[0].pixels()))
         parts = (camera.without_labels, camera.with_typed_counts, camera.with_people_who_stay, camera.when_moved)
         show(table.parent.name, {key: value for part in (*parts, camera.speed) for key, value in part().items()})

@@ -81,6 +81,7 @@ class Counter:
         """How many threads keep it busy through `in_streams`."""
         self._enlargement = weights.architecture.enlargement
         self._backend = choose_backend(weights, exact, device, threads)
+        self._hardware = (exact, device, threads)
 
     def __call__(self, image: ImageLike, region: Region | None = None) -> Result:
         """Count a path, a URL, a file's bytes, a PIL image or a (height, width, 3) uint8 RGB array."""
@@ -110,6 +111,11 @@ class Counter:
         shared = copy(self)
         shared._backend = self._backend.in_streams(self.streams)
         return shared
+
+    def with_weights(self, weights: Weights) -> "Counter":
+        """Load another model on the same hardware, for as many threads at once."""
+        exact, device, threads = self._hardware
+        return Counter(weights, exact=exact, device=device, threads=threads).in_streams
 
     def count_pictures(
         self, pictures: Sequence[Picture], regions: Sequence[Region | None], scales: Sequence[float] | None = None

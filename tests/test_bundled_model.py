@@ -6,7 +6,7 @@ from safetensors.numpy import load
 
 import cpnet
 from cpnet.examples import select_split
-from cpnet.network.architecture import LITE
+from cpnet.network.architecture import LARGE, LITE
 from cpnet.runtime.quantisation import choose_quantisation
 from cpnet.training.recipes import GENERAL
 from cpnet.weights import read_weights
@@ -14,7 +14,7 @@ from pipelines.datasets.preparation import load_labelled
 from tests.support.data import real_data
 
 
-@pytest.fixture(params=["cpnet", "cpnet-lite"])
+@pytest.fixture(params=["cpnet", "cpnet-lite", "cpnet-large"])
 def model(request):
     return request.param
 
@@ -22,13 +22,14 @@ def model(request):
 def test_it_is_its_network_in_half_precision(model):
     weights = read_weights(model)
     with_full_body = replace(LITE, units_per_block=3, ifm=True, fusion="mrff")
-    assert weights.architecture == {"cpnet": GENERAL.architecture, "cpnet-lite": with_full_body}[model]
+    architectures = {"cpnet": GENERAL.architecture, "cpnet-lite": with_full_body, "cpnet-large": LARGE}
+    assert weights.architecture == architectures[model]
     assert {tensor.dtype for tensor in load(weights.content).values() if tensor.ndim} == {np.dtype(np.float16)}
 
 
-@pytest.mark.parametrize(("name", "shape"), [("cpnet", (360, 480, 3)), ("cpnet-lite", (2160, 3840, 3))])
-def test_blank_frames_hold_nobody(name, shape):
-    counter = cpnet.load(name)
+def test_blank_frames_hold_nobody(model):
+    counter = cpnet.load(model)
+    shape = {"cpnet": (360, 480, 3), "cpnet-lite": (2160, 3840, 3), "cpnet-large": (400, 600, 3)}[model]
     noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     for frame in (noise, *(np.full(shape, level, np.uint8) for level in (0, 128, 255))):
         assert 0 <= counter(frame).count < 0.5

@@ -21,7 +21,7 @@ def test_the_built_package_counts_and_reports_outside_the_checkout(tmp_path):
         return subprocess.check_output([sys.executable, *arguments], **options)
 
     assert python("-c", "import cpnet, pipelines; print(cpnet.__file__, pipelines.__file__)").count(str(tmp_path)) == 2
-    for model in ("cpnet", "cpnet-lite"):
+    for model in ("cpnet", "cpnet-lite", "cpnet-large"):
         photo = write_photo(tmp_path / f"gate/{model}.jpg", taken="2025:01:10 08:00:00")
         summary = python("-m", "pipelines.cli", "count", photo, "--model", model, "--out", "results", "--json")
         assert json.loads(summary)["counted"] == 1

@@ -65,8 +65,7 @@ class _Frame:
         if not self._profile or not self._profile.correction or MOVED in result.flags:
             return Estimate(result, plain, result.count)
         count, low, high = (float(own[0]) for own in self._profile.correction(np.array([result.count])))
-        density = result.density * np.float32(count / (result.count or 1))
-        return Estimate(replace(result, count=count, density=density), plain, result.count, low, high)
+        return Estimate(_scaled(result, count), plain, result.count, low, high)
 
     def _seen(self, sight: Sight, result: Result) -> Result:
         if self._match is not Match.SAME:
@@ -80,6 +79,7 @@ class _Frame:
             # A scale that suits a few near people may not resolve a crowd.
             (plain,) = self._counter.count_pictures([self._picture], [self._region])
             result = max(result, self._without_fixtures(sight, plain), key=lambda own: own.count)
+        result = _scaled(result, sight.gained(result.count)) if sight.gain else result
         return replace(result, flags=tuple(f for f in result.flags if not (f == GRANULAR and sight.is_granular)))
 
     def _is_unusual(self, sight: Sight, result: Result) -> bool:
@@ -95,3 +95,7 @@ class _Frame:
         kept = 1 - sight.fixtures.surplus(self._glimpse, counted) / np.maximum(counted, np.float32(1e-12))
         density = np.asarray(result.density * kept.take(block_of_cells(*result.density.shape)), np.float32)
         return replace(result, count=float(density.sum(dtype=np.float64)), density=density)
+
+
+def _scaled(result: Result, count: float) -> Result:
+    return replace(result, count=count, density=result.density * np.float32(count / (result.count or 1)))

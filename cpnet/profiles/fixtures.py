@@ -62,28 +62,30 @@ class EmptyView:
         self._is_unchanged = np.array([_are_alike(own, self.textures) for own in textures])
         self._shows_view = shows_view
 
-    def fixtures(self, counted: Floats) -> Fixtures:
-        """Find the fixtures, from (frames, blocks) people."""
-        is_unchanged = self._is_unchanged[self._shows_view]
+    def fixtures(self, counted: Floats, frames: Sequence[int] | slice = slice(None)) -> Fixtures:
+        """Find the fixtures, from (frames, blocks) people in all frames or in those given."""
+        shows_view = self._shows_view[frames]
+        is_unchanged = self._is_unchanged[frames][shows_view]
         # A person's density spills over into the unchanged blocks around her.
         is_quiet = is_unchanged & (_around(is_unchanged, 3) > QUIET_BLOCKS)
         is_lasting = (is_unchanged.mean(axis=0) >= LASTING_SHARE) & is_quiet.any(axis=0)
-        ranked = np.sort(np.where(is_quiet, counted[self._shows_view], np.inf), axis=0)
+        ranked = np.sort(np.where(is_quiet, counted[shows_view], np.inf), axis=0)
         ranks = np.outer([HIGH_QUANTILE, LOW_QUANTILE], np.maximum(is_quiet.sum(axis=0) - 1, 0)).astype(int)
         high, low = np.where(is_lasting, np.take_along_axis(ranked, ranks, axis=0), 0)
         people = np.minimum(high, MOST_TIMES_LOW * low)
-        people[(people < NEGLIGIBLE) | self._was_gone(low, counted)] = 0
+        people[(people < NEGLIGIBLE) | _was_gone(low, counted, self._is_unchanged[frames])] = 0
         return Fixtures(self.textures, people.astype(np.float32))
 
-    def _was_gone(self, people: Floats, counted: Floats) -> Mask:
-        """A crowd that is there nearly always looks like a fixture, but for the frames in which it has left."""
-        was_gone = np.zeros(len(people), bool)
-        for side, left_share in LEFT_SHARES.items():
-            usual = _around(people, side)
-            has_changed = _around(people * ~self._is_unchanged, side) > CHANGED_SHARE * usual
-            is_gone = has_changed & (_around(counted, side) < left_share * usual)
-            was_gone |= _around((is_gone.mean(axis=0) > GONE_SHARE) & (usual > FEW_PEOPLE), side) > 0.5
-        return was_gone
+
+def _was_gone(people: Floats, counted: Floats, is_unchanged: Mask) -> Mask:
+    """A crowd that is there nearly always looks like a fixture, but for the frames in which it has left."""
+    was_gone = np.zeros(len(people), bool)
+    for side, left_share in LEFT_SHARES.items():
+        usual = _around(people, side)
+        has_changed = _around(people * ~is_unchanged, side) > CHANGED_SHARE * usual
+        is_gone = has_changed & (_around(counted, side) < left_share * usual)
+        was_gone |= _around((is_gone.mean(axis=0) > GONE_SHARE) & (usual > FEW_PEOPLE), side) > 0.5
+    return was_gone
 
 
 def _are_alike(textures: Floats, empty: NDArray[np.int8]) -> Mask:

@@ -32,7 +32,7 @@ class NotLearntError(CpnetError):
     """The frames are too few, or not of one fixed view."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Observation:
     """All that learning needs of one frame."""
 
@@ -45,19 +45,33 @@ class Observation:
     @classmethod
     def of(cls, counter: Counter, picture: Picture, region: Region | None, scales: Iterable[float]) -> "Observation":
         """Count a frame as the model does by itself, and at each of these scales."""
-        results = {scale: counter.count_pictures([picture], [region], [scale])[0] for scale in {1.0, *scales}}
-        people = {scale: people_by_block(result.density) for scale, result in results.items()}
+        (result,) = counter.count_pictures([picture], [region])
         (thumbnail := Image.fromarray(picture.pixels)).thumbnail((PICTURE_PX, PICTURE_PX))
-        return cls(Glimpse.of(picture.pixels), results[1].flags, people, np.asarray(thumbnail))
+        people = {1.0: people_by_block(result.density)}
+        observation = cls(Glimpse.of(picture.pixels), result.flags, people, np.asarray(thumbnail))
+        observation.count_at(scales, counter, picture, region)
+        return observation
+
+    def count_at(self, scales: Iterable[float], counter: Counter, picture: Picture, region: Region | None) -> None:
+        """Add the people at the scales that it lacks."""
+        for scale in set(scales) - self.people.keys():
+            self.people[scale] = people_by_block(counter.count_pictures([picture], [region], [scale])[0].density)
+
+    def count(self, sight: Sight) -> float:
+        """Return what the frame counts with a sight whose view it shows."""
+        people = self.people[sight.scale]
+        return sight.gained(float((people - sight.fixtures.surplus(self.glimpse, people)).sum()))
 
     def raw_count(self, sight: Sight | None) -> float | None:
         """Return what the frame counts with that sight, or with none; None if it shows the camera moved."""
-        match = self.match(sight) if sight else None
-        if sight and match is Match.SAME:
-            people = self.people[sight.scale]
-            return float((people - sight.fixtures.surplus(self.glimpse, people)).sum())
-        is_plain = not sight or (match is Match.UNKNOWN and self.is_hidden(sight.light))
-        return float(self.people[1].sum()) if is_plain else None
+        if sight and self.match(sight) is Match.SAME:
+            return self.count(sight)
+        return None if sight and self.has_moved(sight) else float(self.people[1].sum())
+
+    def has_moved(self, sight: Sight) -> bool:
+        """Tell whether the frame shows another view than the sight's."""
+        match = self.match(sight)
+        return match is Match.SHIFTED or (match is Match.UNKNOWN and not self.is_hidden(sight.light))
 
     def match(self, sight: Sight) -> Match:
         """Compare the frame with a sight's view."""
@@ -95,24 +109,35 @@ class Footage:
         if len(shown) < FIXED_SHARE * (len(shown) + self.moved):
             raise NotLearntError("its pictures are not of one fixed view; if it was moved, give a later --since")
         # A frame without the landmarks may be the one in which a crowd has left.
-        self._evidence = shown + [own for own, match in zip(usable, matches, strict=True) if match is Match.UNKNOWN]
-        self._empty = EmptyView([own.glimpse for own in self._evidence], np.arange(len(self._evidence)) < len(shown))
+        self.evidence = shown + [own for own, match in zip(usable, matches, strict=True) if match is Match.UNKNOWN]
+        self._empty = EmptyView([own.glimpse for own in self.evidence], np.arange(len(self.evidence)) < len(shown))
 
     def sights(self) -> list[Sight]:
         """List the ways to count the camera. The first is the one to take without labels."""
         found = []
-        for scale in (scale for scale in SCALES if all(scale in own.people for own in self._evidence)):
-            fixtures = self._empty.fixtures(np.array([own.people[scale] for own in self._evidence]))
+        for scale in (scale for scale in SCALES if all(scale in own.people for own in self.evidence)):
+            fixtures = self._empty.fixtures(np.array([own.people[scale] for own in self.evidence]))
             counted = np.array([own.people[scale].sum() for own in self._shown])
             surplus = np.array([fixtures.surplus(own.glimpse, own.people[scale]).sum() for own in self._shown])
             changed = max(fixtures.changed_share(own.glimpse) for own in self._shown)
-            is_granular = bool(np.mean([GRANULAR in own.flags for own in self._evidence]) > ALWAYS)
+            is_granular = bool(np.mean([GRANULAR in own.flags for own in self.evidence]) > ALWAYS)
             most = float((counted - surplus).max())
             found.append(sight := Sight(self._landmarks, fixtures, self._light, scale, most, changed, is_granular))
             if surplus.sum() <= STRAY_SHARE * counted.sum():
                 kept = replace(fixtures, people=np.zeros_like(fixtures.people))
                 found.insert(-1, replace(sight, fixtures=kept, most_people=float(counted.max())))
         return found
+
+    def typical(self, number: int) -> list[Observation]:
+        """Pick frames of the view, evenly from the emptiest to the fullest."""
+        ranked = sorted(self._shown, key=lambda own: float(own.people[1].sum()))
+        number = min(number, len(ranked))
+        return [ranked[int((place + 0.5) * len(ranked) / number)] for place in range(number)]
+
+    def without_fixtures(self, frames: Sequence[Observation], people: Floats) -> Floats:
+        """Take what never moves from another model's (frames, blocks) people."""
+        fixtures = self._empty.fixtures(people, list(map(self.evidence.index, frames)))
+        return people - np.array([fixtures.surplus(f.glimpse, own) for f, own in zip(frames, people, strict=True)])
 
     def fits(self, sight: Sight) -> bool:
         """Tell whether a sight that was learnt earlier is of the same view."""

@@ -5,19 +5,22 @@ import json
 from dataclasses import asdict, dataclass
 from datetime import date
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
+from cpnet import LARGE_MODEL
 from cpnet.errors import UsageError
 from cpnet.profiles.correction import Correction, Curve
 from cpnet.profiles.fixtures import Fixtures
 from cpnet.profiles.glimpse import Light
 from cpnet.profiles.landmarks import Landmarks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NEVER_CHECKED = "never checked"
 MOVED = "moved"
+DISPUTED_ABOVE = 0.3
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class Sight:
     """A frame well beyond either of these is unlike those that the scale was chosen on."""
     is_granular: bool
     """The view itself is, so that is no sign of a distant crowd."""
+    gain: Curve | None = None
+    """What brings its counts to the teacher's."""
+
+    def gained(self, count: float) -> float:
+        """Apply the gain, if it has one."""
+        return float(self.gain(np.array([count]))[0]) if self.gain else count
 
     @cached_property
     def name(self) -> str:
@@ -49,7 +58,7 @@ class Sight:
     def facts(self) -> list[object]:
         """Return its small parts, for the file."""
         own = [self.scale, self.most_people, self.most_changed, self.is_granular]
-        return [self.landmarks.usual, asdict(self.light), *own]
+        return [self.landmarks.usual, asdict(self.light), *own, *([asdict(self.gain)] if self.gain else [])]
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,8 @@ class Profile:
     """A hash of the region and the size cap, under which alone it holds."""
     sight: Sight | None
     correction: Correction | None = None
+    disagreement: float | None = None
+    """Its error on a few frames, if the teacher is right."""
 
     @property
     def sight_name(self) -> str:
@@ -75,11 +86,22 @@ class Profile:
     @property
     def standing(self) -> str:
         """How far its counts can be trusted, for a person."""
-        return str(self.correction or NEVER_CHECKED)
+        return str(self.correction) if self.correction else self.unchecked_standing
+
+    @property
+    def unchecked_standing(self) -> str:
+        """The same, of counts that have no correction."""
+        return NEVER_CHECKED + (f", and {self.disagreement:.0%} off {LARGE_MODEL}'s counts" if self.is_disputed else "")
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether the teacher counts the camera very differently."""
+        return (self.disagreement or 0) > DISPUTED_ABOVE
 
     def encode(self) -> bytes:
         """Return the content of its file."""
         facts = {"format": FORMAT_VERSION, "camera": self.camera, "settings": self.settings}
+        facts["disagreement"] = self.disagreement
         parts = {"sight": self.sight and self.sight.facts(), "correction": self.correction and asdict(self.correction)}
         text = json.dumps(facts | parts, default=date.isoformat).encode()
         arrays = self.sight.arrays() if self.sight else {}
@@ -102,13 +124,17 @@ def parse_profile(content: bytes, where: str) -> Profile:
         raise UsageError(f"the profile {where} was written by a newer cpnet; upgrade cpnet")
     sight = correction = None
     if facts["sight"]:
-        usual, light, *own = facts["sight"]
-        landmarks = Landmarks(arrays["edges"].view(np.complex64), usual)
-        sight = Sight(landmarks, Fixtures(arrays["empty"], arrays["people"]), Light(**light), *own)
+        usual, light, scale, most_people, most_changed, is_granular, *gain = facts["sight"]
+        view = (Landmarks(arrays["edges"].view(np.complex64), usual), Fixtures(arrays["empty"], arrays["people"]))
+        sight = Sight(*view, Light(**light), scale, most_people, most_changed, is_granular, *map(_curve, gain))
     if stored := facts["correction"]:
-        curve = Curve(tuple(stored["curve"]["raw"]), tuple(stored["curve"]["corrected"]))
-        correction = Correction(**stored | {"curve": curve, "checked_on": date.fromisoformat(stored["checked_on"])})
-    return Profile(facts["camera"], facts["settings"], sight, correction)
+        checked_on = date.fromisoformat(stored["checked_on"])
+        correction = Correction(**stored | {"curve": _curve(stored["curve"]), "checked_on": checked_on})
+    return Profile(facts["camera"], facts["settings"], sight, correction, facts.get("disagreement"))
+
+
+def _curve(stored: dict[str, Any]) -> Curve:
+    return Curve(tuple(stored["raw"]), tuple(stored["corrected"]))
 
 
 def _hash(content: bytes) -> str:

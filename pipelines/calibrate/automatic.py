@@ -38,6 +38,7 @@ def calibrate_new_cameras(
         keep(job.output.folder, job, learnt)
         if learnt.profile:
             summary.calibration.learnt.append(str(learnt.lesson.camera))
+            summary.calibration.untaught = summary.calibration.untaught or learnt.untaught
         elif learnt.refusal:
             summary.calibration.refused[str(learnt.lesson.camera)] = learnt.refusal
     return bool(summary.calibration.learnt)

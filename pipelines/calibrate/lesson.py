@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
-from cpnet.media.pictures import encoded
+from cpnet.maps.regions import Region
+from cpnet.media.pictures import Picture, encoded
 from cpnet.media.quality import frame_hash
 from cpnet.profiles.correction import MIN_CHECKS, Correction, learn_correction
 from cpnet.profiles.landmarks import Match
@@ -17,6 +19,7 @@ from cpnet.profiles.learning import Footage, NotLearntError, Observation, useful
 from cpnet.profiles.profile import Profile, Sight
 from cpnet.threads import map_in_threads
 from pipelines.calibrate.places import Fetcher, Place, spanned
+from pipelines.calibrate.second_opinion import with_teacher
 from pipelines.results.profiles import Check
 
 # In less, people who stay put look like fixtures.
@@ -38,6 +41,7 @@ class Lesson:
     """Then nothing is learnt from footage that is untimed or brief."""
     shown: dict[str, Place] = field(default_factory=dict)
     """By name, the counted frames of checks that do not yet know theirs."""
+    has_teacher: bool = False
 
 
 @dataclass
@@ -48,6 +52,8 @@ class Learnt:
     profile: Profile | None = None
     refusal: str | None = None
     """Why no sight was learnt."""
+    untaught: str | None = None
+    """Why the teacher could not help."""
     frames: int = 0
     moved: int = 0
     moved_at: list[float] = field(default_factory=list)
@@ -66,12 +72,15 @@ class _Seen(NamedTuple):
     observation: Observation
     time: datetime | None
     frame_hash: str
+    place: Place
 
 
 def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) -> Learnt:
     """Learn a camera's sight, and its correction if it has been checked."""
     learnt = Learnt(lesson)
-    seen, checked = _observe(cameras, timeout_s, counter, lesson)
+    fetch = Fetcher(cameras, counter.max_side, timeout_s)
+    region = cameras.settings_of(lesson.camera).view.counted
+    seen, checked = _observe(fetch, region, counter, lesson)
     learnt.checks = [check for check, _ in checked]
     span = spanned(own.time for own in seen)
     learnt.frames, learnt.is_brief = len(seen), span is not None and span < ENOUGH_TIME
@@ -86,14 +95,18 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
     except NotLearntError as error:
         learnt.refusal = str(error)
     else:
-        learnt.profile = Profile(lesson.camera, lesson.settings, sight, correction)
+        disagreement = None
+        if lesson.has_teacher and not correction:
+            again = partial(_fetch_again, fetch, {own.observation: own.place for own in seen})
+            sight, disagreement, learnt.untaught = with_teacher(counter, region, footage, again)
+        learnt.profile = Profile(lesson.camera, lesson.settings, sight, correction, disagreement)
         learnt.moved, learnt.fixture_people = footage.moved, float(footage.surplus(sight).sum())
         timed = [(own.time.timestamp(), own.observation) for own in seen if own.time]
-        learnt.moved_at = [time for time, own in timed if own.raw_count(sight) is None]
+        learnt.moved_at = [time for time, own in timed if own.has_moved(sight)]
         learnt.in_view_at = [time for time, own in timed if own.match(sight) is Match.SAME]
         learnt.picture = encoded(footage.picture(sight)) if learnt.fixture_people else None
         # Without a profile, a frame of another view has a count too; but it is no evidence about this view.
-        checked = [(check, own) for check, own in checked if own.raw_count(sight) is not None]
+        checked = [(check, own) for check, own in checked if not own.has_moved(sight)]
     if learnt.profile or earlier:
         learnt.counted = {own.name if own else "": list(_counted(own, checked)) for own in (None, earlier)}
     return learnt
@@ -104,20 +117,21 @@ def correction_of(counted: Counted) -> Correction | None:
     return _corrected([[raw for _, raw in counted]], [check for check, _ in counted])[1]
 
 
+def _fetch_again(fetch: Fetcher, places: dict[Observation, Place], frame: Observation) -> Picture | None:
+    return fetched[0] if (fetched := fetch(places[frame])) else None
+
+
 def _observe(
-    cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson
+    fetch: Fetcher, region: Region | None, counter: Counter, lesson: Lesson
 ) -> tuple[list[_Seen], list[tuple[Check, Observation]]]:
-    fetch = Fetcher(cameras, counter.max_side, timeout_s)
-    region = cameras.settings_of(lesson.camera).view.counted
     earlier_scales = [lesson.earlier.sight.scale] if lesson.earlier and lesson.earlier.sight else []
 
     def see(place: Place) -> _Seen | None:
         if not (fetched := fetch(place)):
             return None
         picture, time = fetched
-        # Only a person's counts can tell which scale is best.
         scales = useful_scales(counter, picture) + earlier_scales if len(lesson.checks) >= MIN_CHECKS else []
-        return _Seen(Observation.of(counter, picture, region, scales), time, frame_hash(picture.pixels))
+        return _Seen(Observation.of(counter, picture, region, scales), time, frame_hash(picture.pixels), place)
 
     of_checks = [Place(*check[:3], frame_hash=check.frame_hash) for check in lesson.checks]
     places = {place.name: place for place in lesson.places}
@@ -135,7 +149,7 @@ def _observe(
 
 
 def _chosen(sights: list[Sight], checked: list[tuple[Check, Observation]]) -> tuple[Sight, Correction | None]:
-    checked = [(check, own) for check, own in checked if own.raw_count(sights[0]) is not None]
+    checked = [(check, own) for check, own in checked if not own.has_moved(sights[0])]
     sights = sights[:1] + [sight for sight in sights[1:] if all(sight.scale in own.people for _, own in checked)]
     ways = [[raw for _, raw in _counted(sight, checked)] for sight in sights]
     way, correction = _corrected(ways, [check for check, _ in checked])

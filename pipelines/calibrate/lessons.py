@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
 from cpnet.files import Location
+from cpnet.profiles.teacher import is_student
 from cpnet.weights import Weights
 from pipelines import storage
 from pipelines.calibrate.lesson import Learnt, Lesson, learn
@@ -32,6 +34,7 @@ def learn_all(job: Job, weights: dict[str, Weights], lessons: Sequence[Lesson]) 
         done = 0
         for model in sorted({job.model_named(lesson.camera).name for lesson in lessons}):
             own = [lesson for lesson in lessons if job.model_named(lesson.camera).name == model]
+            own = [replace(lesson, has_teacher=is_student(weights[model])) for lesson in own]
             load = partial(Counter, weights[model], exact=job.model.exact)
             reads = [lesson.places[0].file for lesson in own if lesson.places]
             limits = LOCAL_CAMERAS[job.execution.engine]

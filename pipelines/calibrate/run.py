@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from cpnet import DEFAULT_MODEL
+from cpnet import DEFAULT_MODEL, LARGE_MODEL
 from cpnet.cameras.config import DEFAULT_EVERY
 from cpnet.errors import UsageError
 from cpnet.files import Location
@@ -198,6 +198,10 @@ def _outcome(job: Job, folder: Location, learnt: Learnt, corrections: dict[Way, 
         notes.append(
             f"Learnt from {learnt.frames} frames, and counted at {profile.sight.scale:g} times the usual scale."
         )
+    if profile and profile.sight and (gain := profile.sight.gain):
+        notes.append(f"Its counts are multiplied by {gain.corrected[1] / gain.raw[1]:.2f}, to meet {LARGE_MODEL}'s.")
+    if learnt.untaught:
+        notes.append(f"It was learnt without {LARGE_MODEL}: {learnt.untaught}")
     if learnt.picture:
         picture = fixtures_picture_url(folder, model, lesson.camera)
         notes.append(f"Things that never move are no longer counted, as {learnt.fixture_people:.1f} people: {picture}")
@@ -207,4 +211,5 @@ def _outcome(job: Job, folder: Location, learnt: Learnt, corrections: dict[Way, 
         notes.append(f"{learnt.moved} of the frames show another view. If that is the present one, give --since.")
     if lesson.checks and not correction:
         notes.append(f"A correction needs {MIN_CHECKS} checked frames of this view. Those given so far are kept.")
-    return CameraOutcome(lesson.camera, True, str(correction or NEVER_CHECKED), notes)
+    standing = correction or (profile.standing if profile else NEVER_CHECKED)
+    return CameraOutcome(lesson.camera, True, str(standing), notes)

@@ -108,6 +108,7 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
         silent = job.footage.cameras.named.keys() - summary.calibration.counted
         summary.notices.cameras_without_frames = sorted(silent - set(summary.notices.cameras_without_files))
         summary.calibration.checked = {name: str(p.correction) for name, p in job.profiles.items() if p.correction}
+        summary.calibration.disputed = {name: p.standing for name, p in job.profiles.items() if p.is_disputed}
     files = summary.files
     if files.passed_over[NO_FOOTAGE] == planned.files and not (files.unchanged or files.deferred or job.footage.window):
         raise UsageError(f"nothing to count in {', '.join(job.footage.sources)}: no archive holds a picture or a video")

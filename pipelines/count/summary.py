@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from cpnet import LARGE_MODEL
+
 log = logging.getLogger(__name__)
 EXAMPLES = 5
 OUTSIDE_WINDOW = "outside --since and --until"
@@ -62,7 +64,11 @@ class Calibrated:
     counted: set[str] = field(default_factory=set)
     checked: dict[str | None, str] = field(default_factory=dict)
     """Each checked camera's remaining error."""
+    disputed: dict[str | None, str] = field(default_factory=dict)
+    """Unchecked cameras that the large model counts very differently."""
     learnt: list[str] = field(default_factory=list)
+    untaught: str | None = None
+    """Why they were learnt without the large model."""
     refused: dict[str, str] = field(default_factory=dict)
     moved: set[str] = field(default_factory=set)
 
@@ -70,6 +76,8 @@ class Calibrated:
         """Describe it for a person."""
         if self.learnt:
             yield f"Calibrated: {', '.join(self.learnt)}"
+        if self.untaught:
+            yield f"Calibrated without {LARGE_MODEL}: {self.untaught}"
         for camera, cause in self.refused.items():
             yield f"Not calibrated: {camera}, as {cause}"
         if moved := ", ".join(sorted(filter(None, self.moved))):
@@ -77,6 +85,8 @@ class Calibrated:
         for camera in sorted(self.counted):
             if camera in self.checked:
                 yield f"Camera {camera}: {self.checked[camera]}"
+            elif camera in self.disputed:
+                yield f"Camera {camera}: {self.disputed[camera]}. Check it, or count it with that model."
         if unchecked := ", ".join(sorted(camera for camera in self.counted if camera not in self.checked)):
             yield f"Cameras that were never checked, so their error is unknown: {unchecked}. See `cpnet check`."
 

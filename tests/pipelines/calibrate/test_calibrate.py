@@ -6,6 +6,7 @@ import tarfile
 import pytest
 from PIL import Image
 
+from cpnet.profiles import teacher
 from cpnet.weights import encode_weights, read_weights
 from pipelines.count.commit import Committer
 from pipelines.results.profiles import read_profiles
@@ -53,6 +54,33 @@ def test_a_count_calibrates_by_itself_unless_told_not_to(site, count):
     assert site.count("--recount") == {"unchanged": 48}
     site.count("--recount", "--no-calibrate")
     assert count.rows() == plain
+
+
+def test_a_camera_that_is_steadily_undercounted_is_raised_to_the_teachers_counts(site, count, toy_model, monkeypatch):
+    toy = read_weights(toy_model)
+    tensors = toy.network().state_dict()
+    tensors |= {name: tensors[name] / 2 for name in ("output.weight", "output.bias")}
+    tensors["output.bias"] -= 2
+    weak = count.out.parent / "weak.safetensors"
+    weak.write_bytes(encode_weights(tensors, toy.architecture, 2048, toy.training))
+    monkeypatch.setattr(teacher, "_bundled", lambda name: toy if name == "cpnet-large" else read_weights(weak))
+    truth = write_day(site.archive / "gate")
+    site.count("--model", weak, "--no-calibrate")
+    plain = count.rows()
+    site.count("--model", weak, "--recount")
+    assert error(count.rows(), truth) < error(plain, truth) / 2
+    assert {(row["low"], row["high"]) for row in count.rows()} == {(None, None)}
+    assert "to meet cpnet-large's" in site.calibrate(site.archive, "--model", weak)
+    assert "±" in site.calibrate("--counts", write_counts(weak.with_name("counts.csv"), truth), "--model", weak)
+    assert error(count.rows(), truth) < error(plain, truth) / 2
+
+
+def test_without_the_teachers_files_a_camera_is_calibrated_all_the_same(site, count, tmp_path, monkeypatch):
+    monkeypatch.setenv("CPNET_DINOV2", str(tmp_path / "nowhere"))
+    write_day(site.archive / "gate", range(14))
+    site.count("--model", "cpnet-lite", "--exact")
+    assert "Calibrated: gate" in count.notices
+    assert "Calibrated without cpnet-large: there is no" in count.notices
 
 
 def test_brief_or_untimed_footage_is_calibrated_only_on_request(site, count):
