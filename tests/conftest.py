@@ -15,6 +15,8 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", 
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The hub's HTTP client overflows on a wait of over 24 days, which some machines set.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86400))
 # Tests run side by side, and OpenMP threads that wait for a busy core slow everything a hundredfold.
 os.environ["OMP_NUM_THREADS"] = "1"
 # Or Ray's workers would get almost no time beside another test.

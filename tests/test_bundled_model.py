@@ -1,17 +1,20 @@
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 from safetensors.numpy import load
 
 import cpnet
 from cpnet.examples import select_split
+from cpnet.media.pictures import load_picture
 from cpnet.network.architecture import LARGE, LITE
 from cpnet.runtime.quantisation import choose_quantisation
 from cpnet.training.recipes import GENERAL
 from cpnet.weights import read_weights
 from pipelines.datasets.preparation import load_labelled
 from tests.support.data import real_data
+from tests.support.footage import write_photo
 
 
 @pytest.fixture(params=["cpnet", "cpnet-lite", "cpnet-large"])
@@ -62,6 +65,15 @@ def test_a_model_quantised_on_a_quiet_camera_holds_to_exact_on_a_crowded_day(sha
     assert choose_quantisation(weights, quiet).precision != "int8"
     adapted = replace(weights, quantisation=choose_quantisation(weights, quiet, initial=weights.quantisation))
     assert cpnet.Counter(adapted)(crowded.image).count == pytest.approx(exact, rel=0.03)
+
+
+def test_the_command_line_counts_and_exports_it(model, run, tmp_path):
+    photo = write_photo(tmp_path / "crowd.jpg")
+    (row,) = run("count", photo, "--model", model, "--json").rows
+    assert run("export", model, "--out", tmp_path / "model.onnx").status == 0
+    pixels = load_picture(photo).pixels[None]
+    (density,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pixels": pixels})
+    assert density.sum() == pytest.approx(row["count"], rel=0.1, abs=1)
 
 
 def test_a_landscape_is_no_crowd_to_the_default_model():

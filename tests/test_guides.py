@@ -36,6 +36,7 @@ def follow(run, guide, training=(), after=lambda words: None):
 @pytest.fixture(autouse=True)
 def site(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("cpnet.profiles.teacher.BUDGET_PIXELS", 0)
     Path("cameras.yaml").write_text(blocks("guides/operator.md", "yaml")[0])
     for number, (camera, day) in enumerate((camera, day) for camera in ("gate", "hall") for day in (10, 11, 12)):
 

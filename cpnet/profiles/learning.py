@@ -137,7 +137,7 @@ class Footage:
     def without_fixtures(self, frames: Sequence[Observation], people: Floats) -> Floats:
         """Take what never moves from another model's (frames, blocks) people."""
         fixtures = self._empty.fixtures(people, list(map(self.evidence.index, frames)))
-        return people - np.array([fixtures.surplus(f.glimpse, own) for f, own in zip(frames, people, strict=True)])
+        return np.array([own - fixtures.surplus(f.glimpse, own) for f, own in zip(frames, people, strict=True)])
 
     def fits(self, sight: Sight) -> bool:
         """Tell whether a sight that was learnt earlier is of the same view."""

@@ -101,9 +101,8 @@ class Profile:
     def encode(self) -> bytes:
         """Return the content of its file."""
         facts = {"format": FORMAT_VERSION, "camera": self.camera, "settings": self.settings}
-        facts["disagreement"] = self.disagreement
         parts = {"sight": self.sight and self.sight.facts(), "correction": self.correction and asdict(self.correction)}
-        text = json.dumps(facts | parts, default=date.isoformat).encode()
+        text = json.dumps(facts | parts | {"disagreement": self.disagreement}, default=date.isoformat).encode()
         arrays = self.sight.arrays() if self.sight else {}
         return safetensors.numpy.save(arrays | {"facts": np.frombuffer(text, np.uint8)})
 

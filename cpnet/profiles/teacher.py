@@ -60,7 +60,10 @@ class Opinion:
     @classmethod
     def of(cls, footage: Footage, frames: Sequence[Observation], people: Floats) -> "Opinion":
         """Take the teacher's (frames, blocks) people."""
-        return cls(footage.without_fixtures(frames, people).sum(axis=1, dtype=float), people.sum(axis=1, dtype=float))
+        least, most = (own.sum(axis=1, dtype=float) for own in (footage.without_fixtures(frames, people), people))
+        # In dense crowds the teacher is no better than its students, and too low a count is the graver error.
+        plain = np.array([frame.raw_count(None) for frame in frames], float)
+        return cls(least, np.where(plain > DENSE_CROWD, np.maximum(most, plain), most))
 
     def disagreement(self, sight: Sight, frames: Sequence[Observation]) -> float:
         """Return a sight's error on the frames, if the teacher is right."""
@@ -87,8 +90,7 @@ class Opinion:
         return best if self.disagreement(best, frames) < EXPLAINED * self.disagreement(usual, frames) else usual
 
     def _nearest(self, counted: Counts) -> Counts:
-        # In dense crowds the teacher is no better than its students, and too low a count is the graver error.
-        return np.clip(counted, self.least, np.where(counted > DENSE_CROWD, np.inf, self.most))
+        return np.clip(counted, self.least, self.most)
 
 
 def _counts(sight: Sight, frames: Sequence[Observation]) -> Counts:

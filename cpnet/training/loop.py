@@ -69,7 +69,7 @@ class Trainer:
         minutes: float | None = None,
         device: torch.device | None = None,
         loader_processes: int = 0,
-        feed: Callable[[Iterator[list[int]]], Iterable[Batch]] | None = None,
+        feed: Callable[[Iterator[list[int]]], Iterable[Batch | tuple[Tensor, Tensor]]] | None = None,
         resume_from: Path | None = None,
     ) -> None:
         """`feed` turns lists of crop numbers into batches, in place of a loader on this machine."""

@@ -20,12 +20,16 @@ from pipelines.count.units import UNIT_FRAMES, Unit
 
 MIN_BATCH_FRAMES, GPU_FRAMES = 4, 16
 # A core idles for up to 0.1 s between Ray's tasks, so a batch is some seconds of work.
-MAX_BATCH_FRAMES = {"vgg16": UNIT_FRAMES, "mobilenetv4": 8 * UNIT_FRAMES}
+MAX_BATCH_FRAMES = {"vgg16": UNIT_FRAMES, "mobilenetv4": 8 * UNIT_FRAMES, "dinov2": UNIT_FRAMES}
 # They shrink with what is left, so that all workers finish together.
 BATCHES_PER_WORKER = 4
 # An autoscaler adds nodes only for tasks that wait.
 GROWTH = 8
-LOCAL_FRAMES = {"vgg16": LocalLimits(64, if_ray_must_start=256), "mobilenetv4": LocalLimits(64, if_ray_must_start=2048)}
+LOCAL_FRAMES = {
+    "vgg16": LocalLimits(64, if_ray_must_start=256),
+    "mobilenetv4": LocalLimits(64, if_ray_must_start=2048),
+    "dinov2": LocalLimits(16, if_ray_must_start=64),
+}
 
 
 class Inference:

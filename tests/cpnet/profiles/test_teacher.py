@@ -65,6 +65,11 @@ def test_a_steady_overcount_is_lowered_but_not_in_a_crowd(counter):
     assert kept(counter, profile, frame(99, 60)) > 0.95
 
 
+def test_a_dense_crowd_is_not_lowered(footage, monkeypatch):
+    monkeypatch.setattr("cpnet.profiles.teacher.DENSE_CROWD", 1)
+    assert taught(footage, lambda people, _: 0.6 * people[1]).sight.name == footage.sights()[0].name
+
+
 def test_a_difference_that_nothing_explains_is_reported_and_not_followed(footage):
     profile = taught(footage, lambda people, n: (0.3, 2.5)[n % 2] * people[1])
     assert profile.sight.name == footage.sights()[0].name

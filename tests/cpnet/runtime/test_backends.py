@@ -72,8 +72,8 @@ def test_a_read_only_array_counts_as_its_copy_does(toy_model):
 
 def test_a_very_large_image_goes_through_strips_to_the_same_count(toy_model, monkeypatch):
     counter, tall = cpnet.load(toy_model, device="cpu"), np.concatenate([SCENES[0]] * 80)
-    whole, extract, heights = counter.count_pictures([Picture(tall, 170, len(tall))], [None])[0], CPNet.extract, []
-    monkeypatch.setattr(CPNet, "extract", lambda self, pixels: heights.append(pixels.shape[1]) or extract(self, pixels))
+    whole, encode, heights = counter.count_pictures([Picture(tall, 170, len(tall))], [None])[0], CPNet.encode, []
+    monkeypatch.setattr(CPNet, "encode", lambda self, pixels: heights.append(pixels.shape[1]) or encode(self, pixels))
     for module in ("openvino", "pytorch"):
         monkeypatch.setattr(f"cpnet.runtime.{module}.WHOLE_PIXELS", 1000)
     (in_strips,) = counter.count_pictures([Picture(tall, 170, len(tall))], [None])
