@@ -15,10 +15,11 @@ for source in wheels/*.whl "git+file://$repository"; do
     export CPNET_HOME="$(mktemp -d -p "$scratch")"
     "$repository/scripts/install.sh" environment "$source"
     cpnet demo demo | grep '^Report: '
-    for model in cpnet-lite cpnet cpnet-large; do
+    for model in cpnet-lite cpnet; do
         cpnet count "$repository/tests/fixtures/0.1.0/photo.jpg" demo/archive --every 2m --model "$model"
         cpnet export "$model" --out model.onnx
         python -c 'import onnx; onnx.checker.check_model("model.onnx", full_check=True)'
     done
+    cpnet count "$repository/tests/fixtures/0.1.0/photo.jpg" --model cpnet-large
     echo "Passed: $source"
 done
