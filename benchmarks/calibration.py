@@ -71,7 +71,9 @@ def taught(counter, frames, truth) -> dict:
     started, pictures = time.perf_counter(), list(map(load_picture, frames))
     seen = list(map_in_threads(lambda picture: Observation.of(counter, picture, None, ()), pictures, counter.streams))
     alone = (footage := Footage(seen)).sights()[0]
-    sight, disagreement, failure = with_teacher(counter, None, footage, dict(zip(seen, pictures, strict=True)).get)
+    sight, disagreement, failure = with_teacher(
+        counter, None, footage, alone, dict(zip(seen, pictures, strict=True)).get
+    )
     assert not failure, failure
     scores = {"seconds": time.perf_counter() - started, "scale": sight.scale, "disagreement %": 100 * disagreement}
     ways = {"plain %": None, "alone %": alone, "taught %": sight}

@@ -54,6 +54,7 @@ def frames_to_teach(teacher: Counter, picture: Picture) -> int:
 class Opinion:
     """The teacher's counts of some frames. What never moves may be people or not, so each count is a range."""
 
+    frames: Sequence[Observation]
     least: Counts
     most: Counts
 
@@ -63,35 +64,34 @@ class Opinion:
         least, most = (own.sum(axis=1, dtype=float) for own in (footage.without_fixtures(frames, people), people))
         # In dense crowds the teacher is no better than its students, and too low a count is the graver error.
         plain = np.array([frame.raw_count(None) for frame in frames], float)
-        return cls(least, np.where(plain > DENSE_CROWD, np.maximum(most, plain), most))
+        return cls(frames, least, np.where(plain > DENSE_CROWD, np.maximum(most, plain), most))
 
-    def disagreement(self, sight: Sight, frames: Sequence[Observation]) -> float:
+    def disagreement(self, sight: Sight) -> float:
         """Return a sight's error on the frames, if the teacher is right."""
-        counted = _counts(sight, frames)
+        counted = self._counts(sight)
         nearest = self._nearest(counted)
-        return float(np.abs(counted - nearest).sum() / max(nearest.sum(), FEW_PEOPLE * len(frames)))
+        return float(np.abs(counted - nearest).sum() / max(nearest.sum(), FEW_PEOPLE * len(self.frames)))
 
-    def would_change(self, sight: Sight, frames: Sequence[Observation]) -> bool:
+    def would_change(self, sight: Sight) -> bool:
         """Tell whether the teacher differs clearly, and has seen enough people to be followed."""
-        return self.disagreement(sight, frames) > CLEAR and bool(self.least.mean() >= FEW_PEOPLE)
+        return self.disagreement(sight) > CLEAR and bool(self.least.mean() >= FEW_PEOPLE)
 
-    def best(self, sights: Sequence[Sight], frames: Sequence[Observation]) -> Sight:
+    def best(self, sights: Sequence[Sight]) -> Sight:
         """Choose a sight, with a gain if it needs one. The first stands unless another is much nearer the teacher."""
         usual = sights[0]
-        if not self.would_change(usual, frames):
+        if not self.would_change(usual):
             return usual
 
         def cost(sight: Sight) -> float:
-            return self.disagreement(sight, frames) + SCALE_COST * (sight.scale != 1) + GAIN_COST * bool(sight.gain)
+            return self.disagreement(sight) + SCALE_COST * (sight.scale != 1) + GAIN_COST * bool(sight.gain)
 
-        counted = [_counts(sight, frames) for sight in sights]
+        counted = [self._counts(sight) for sight in sights]
         gains = [Curve.fit(own, self._nearest(own), has_offset=False) for own in counted]
         best = min([*sights, *(replace(s, gain=gain) for s, gain in zip(sights, gains, strict=True))], key=cost)
-        return best if self.disagreement(best, frames) < EXPLAINED * self.disagreement(usual, frames) else usual
+        return best if self.disagreement(best) < EXPLAINED * self.disagreement(usual) else usual
 
     def _nearest(self, counted: Counts) -> Counts:
         return np.clip(counted, self.least, self.most)
 
-
-def _counts(sight: Sight, frames: Sequence[Observation]) -> Counts:
-    return np.array([own.count(sight) for own in frames])
+    def _counts(self, sight: Sight) -> Counts:
+        return np.array([own.count(sight) for own in self.frames])

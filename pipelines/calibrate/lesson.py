@@ -98,7 +98,7 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
         disagreement = None
         if lesson.has_teacher and not correction:
             again = partial(_fetch_again, fetch, {own.observation: own.place for own in seen})
-            sight, disagreement, learnt.untaught = with_teacher(counter, region, footage, again)
+            sight, disagreement, learnt.untaught = with_teacher(counter, region, footage, sight, again)
         learnt.profile = Profile(lesson.camera, lesson.settings, sight, correction, disagreement)
         learnt.moved, learnt.fixture_people = footage.moved, float(footage.surplus(sight).sum())
         timed = [(own.time.timestamp(), own.observation) for own in seen if own.time]

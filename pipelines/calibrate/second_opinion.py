@@ -25,10 +25,13 @@ class Taught(NamedTuple):
 
 
 def with_teacher(
-    counter: Counter, region: Region | None, footage: Footage, fetch: Callable[[Observation], Picture | None]
+    counter: Counter,
+    region: Region | None,
+    footage: Footage,
+    usual: Sight,
+    fetch: Callable[[Observation], Picture | None],
 ) -> Taught:
-    """Choose a sight by the teacher's counts. `fetch` reads an observed frame again."""
-    usual = footage.sights()[0]
+    """Choose a sight by the teacher's counts, or keep the `usual` one. `fetch` reads an observed frame again."""
     teacher = teacher_beside(counter)
     if isinstance(teacher, CpnetError):
         return Taught(usual, failure=str(teacher))
@@ -48,7 +51,7 @@ def with_teacher(
     if len(frames := list(people)) < FRAMES[0]:
         return Taught(usual, failure="its frames could not be read again")
     opinion, sight = Opinion.of(footage, frames, np.array(list(people.values()))), usual
-    if opinion.would_change(usual, frames):
+    if opinion.would_change(usual):
         list(map_in_threads(count_at_other_scales, footage.evidence, counter.streams))
-        sight = opinion.best(footage.sights(), frames)
-    return Taught(sight, opinion.disagreement(sight, frames))
+        sight = opinion.best(footage.sights())
+    return Taught(sight, opinion.disagreement(sight))

@@ -31,8 +31,8 @@ def footage(counter):
 def taught(footage, teacher):
     frames = footage.typical(12)
     opinion = Opinion.of(footage, frames, np.array([teacher(own.people, n) for n, own in enumerate(frames)]))
-    sight = opinion.best(footage.sights(), frames)
-    return parse_profile(Profile("gate", "", sight, None, opinion.disagreement(sight, frames)).encode(), "gate")
+    sight = opinion.best(footage.sights())
+    return parse_profile(Profile("gate", "", sight, None, opinion.disagreement(sight)).encode(), "gate")
 
 
 def kept(counter, profile, pixels):
