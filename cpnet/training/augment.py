@@ -16,8 +16,10 @@ COARSE_SPACING_PX, THIN_SPACING_PX = 7.0, 4.5
 FARTHEST_SCALE, DISTANT_SCALE = 1 / 8, 1 / 4
 SHRUNK_SHARE, ENLARGED_SHARE = 0.2, 0.25
 HEAD_RANGE_PX, USUAL_HEAD_PX, MAX_SCALE = (6.0, 64.0), 24.0, 3.0
-# In a picture smaller than this, people would vanish.
-MIN_PICTURE_PX = 128
+# Someone who stands alone is known by the body, long after the head is a speck.
+DISTANT_HEAD_RANGE_PX = (3.5, 10.0)
+# In a picture smaller than this, people would vanish. Boxes tell how small they are, so those can go further.
+MIN_PICTURE_PX, MIN_BOXED_PICTURE_PX = 128, 72
 
 
 def detail_px(source: Decoded) -> float:
@@ -29,15 +31,16 @@ def detail_px(source: Decoded) -> float:
 
 def random_scale(source: Decoded, distant: bool, rng: np.random.Generator) -> float:
     """Draw a scale for an image, but none at which its heads run together."""
-    least = MIN_PICTURE_PX / max(source.pixels.shape)
+    side_px = max(source.pixels.shape)
     if source.head_px is None and len(source.heads_xy):
         if distant:
-            return _distant_scale(source.scale, source.spacing_px, least, rng)
+            return _distant_scale(source.scale, source.spacing_px, MIN_PICTURE_PX / side_px, rng)
         return _crowd_scale(source.scale, source.spacing_px, rng)
     # Empty pictures are scaled like those with boxes, or the scale itself would tell them apart.
     head_px = min(detail_px(source), 1e3) if len(source.heads_xy) else USUAL_HEAD_PX
-    low, high = np.clip(np.divide(HEAD_RANGE_PX, head_px), min(least, 1), MAX_SCALE)
-    return float(low * (high / low) ** (rng.random() * (0.25 if distant else 1)))
+    wanted_px, least_px = (DISTANT_HEAD_RANGE_PX, MIN_BOXED_PICTURE_PX) if distant else (HEAD_RANGE_PX, MIN_PICTURE_PX)
+    low, high = np.clip(np.divide(wanted_px, head_px), min(least_px / side_px, 1), MAX_SCALE)
+    return float(low * (high / low) ** rng.random())
 
 
 def _crowd_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> float:

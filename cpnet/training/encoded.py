@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from cpnet.network.model import CPNet
-from cpnet.runtime.hardware import cores, reduced_precision
+from cpnet.runtime.hardware import one_thread_each, reduced_precision
 from cpnet.threads import map_in_threads
 from cpnet.training.crops import Crops
 
@@ -43,14 +43,10 @@ class EncodedCrops:
             return number
 
         missing = [number for number in range(self._count) if not self._path(number).exists()]
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            for number in map_in_threads(encode, missing, cores()):
+        with one_thread_each() as threads:
+            for number in map_in_threads(encode, missing, threads):
                 if number % LOG_EVERY == 0:
                     log.info(f"Encoded {number:,} of {self._count:,} crops")
-        finally:
-            torch.set_num_threads(threads)
 
     def feed(self, shares: Iterator[list[int]]) -> Iterator[tuple[Tensor, Tensor]]:
         """Turn lists of crop numbers into batches. Past the last crop they come round again, in a new order."""

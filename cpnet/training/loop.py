@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -17,9 +18,10 @@ from cpnet.errors import CpnetError, UsageError
 from cpnet.examples import Example
 from cpnet.labels.scores import Score, score, summarise
 from cpnet.media.pictures import Floats, Pixels
+from cpnet.network.architecture import LITE
 from cpnet.network.model import CPNet
 from cpnet.runtime.enlarging import with_enlarging
-from cpnet.runtime.hardware import best_device, reduced_precision
+from cpnet.runtime.hardware import best_device, one_thread_each, reduced_precision
 from cpnet.training.crops import Batch, Crops
 from cpnet.training.losses import LOSSES, stray
 from cpnet.training.optimisers import Optimisers
@@ -86,11 +88,17 @@ class Trainer:
             *frozen, _weight, _bias = network.front.parameters()
             for parameter in frozen:
                 parameter.requires_grad_(False)
+        for name in recipe.frozen:
+            network.get_submodule(name).requires_grad_(False)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         self.state = TrainingState(network, Optimisers(network, recipe), scaler)
         if resume_from:
             self.state.restore(resume_from)
         self.model: nn.Module = network
+        threads = torch.get_num_threads()
+        is_light = recipe.architecture.front == LITE.front
+        by_crop = is_light and self.device.type == "cpu" and self.workers == 1 and threads <= recipe.batch_size
+        self._crop_threads = ThreadPoolExecutor(threads) if by_crop else None
         if self.workers > 1:
             # Only running statistics ever change, and a frozen transformer's buffers are hundreds of megabytes.
             self.model = nn.parallel.DistributedDataParallel(
@@ -169,6 +177,16 @@ class Trainer:
             if isinstance(layer, nn.BatchNorm2d):
                 # The first batches replace the initial statistics outright, which a short run would freeze in.
                 layer.momentum = max(NORMALISATION_MOMENTUM, 1 / (self.state.step + 1))
+        network.zero_grad()
+        if self._crop_threads and not is_live:
+            loss = self._backward_by_crop(self._crop_threads, pixels, target)
+        else:
+            loss = self._loss(pixels, target)
+            torch.autograd.backward(scaler.scale(loss))
+        self.state.optimisers.step(learning_rate, scaler)
+        return loss.item()
+
+    def _loss(self, pixels: Tensor, target: Tensor) -> Tensor:
         with self._autocast():
             predicted = self.model(pixels.to(self.device, non_blocking=True))
         known = (target := target.to(self.device, non_blocking=True)) >= 0
@@ -177,11 +195,23 @@ class Trainer:
         if self.recipe.stray_weight:
             loss = loss + self.recipe.stray_weight * stray(*maps)
         # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
-        loss = loss * (len(pixels) * self.workers / self.recipe.batch_size)
-        network.zero_grad()
-        torch.autograd.backward(scaler.scale(loss))
-        self.state.optimisers.step(learning_rate, scaler)
-        return loss.item()
+        return loss * (len(pixels) * self.workers / self.recipe.batch_size)
+
+    def _backward_by_crop(self, pool: ThreadPoolExecutor, pixels: Tensor, target: Tensor) -> Tensor:
+        """A crop for each core stays in its cache, and is quicker than all cores sharing each small convolution."""
+        trained = self.state.optimisers.trained
+
+        def gradients(crop: tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, ...]]:
+            loss = self._loss(*crop)
+            return loss.detach(), torch.autograd.grad(loss, trained)
+
+        total = torch.zeros(())
+        with one_thread_each():
+            # Added in order, so that a run can be repeated to the bit.
+            for loss, own in pool.map(gradients, zip(pixels.split(1), target.split(1), strict=True)):
+                torch.autograd.backward(trained, own)
+                total += loss
+        return total
 
     def _validate(self) -> dict[str, Any]:
         if self.workers > 1:

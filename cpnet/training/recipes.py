@@ -19,6 +19,8 @@ class Recipe:
     imagenet_front: bool = True
     train_front: bool = True
     """Otherwise only its last convolution is trained, which takes no gradient through the others."""
+    frozen: tuple[str, ...] = ()
+    """The names of further modules that are not trained."""
     crop_hw: tuple[int, int] = (256, 256)
     vary_footage: bool = False
     """Beyond crops and flips: other scales, colours, blur, compression, and blank frames."""

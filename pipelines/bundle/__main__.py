@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("data", help="the folder that holds the sets of docs/training.md")
     parser.add_argument("--work", type=Path, required=True, help="for prepared data, checkpoints and the weights")
     parser.add_argument("--minutes", type=float, required=True, help="of training")
-    parser.add_argument("--teacher", help=f"for the two smaller models; default: the {TEACHER} under --work")
+    parser.add_argument("--teacher", help=f"a model to distil, such as {TEACHER}; without it, only labels teach")
     parser.add_argument("--init", help="a model to go on from")
     parser.add_argument("--crops", type=int, default=ENCODED_CROPS, help=f"for {TEACHER} on a CPU: how many to encode")
     options = parser.parse_args()
@@ -30,7 +30,7 @@ def main() -> None:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     work = options.work.resolve()
     try:
-        teacher = None if options.model == TEACHER else read_weights(options.teacher or work / f"{TEACHER}{SUFFIX}")
+        teacher = read_weights(options.teacher) if options.teacher else None
         initial = read_weights(options.init) if options.init else None
         setup = plan(options.model, corpus(options.data, work, teacher), options.minutes, initial)
         state = train(setup, options.minutes, work, options.crops).state

@@ -7,15 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cpnet.errors import UsageError
 from cpnet.examples import Example
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
+from cpnet.network.architecture import Architecture
+from cpnet.network.model import CPNet
 from cpnet.runtime.hardware import best_device, cores, keep_freed_memory
+from cpnet.runtime.quantisation import FLOAT32
 from cpnet.training.crops import Crops
 from cpnet.training.encoded import Decoder, EncodedCrops
 from cpnet.training.loop import Trainer
+from cpnet.training.recipes import find_recipe
 from cpnet.training.setup import Method, Setup
 from cpnet.training.state import CHECKPOINT_FILE
-from cpnet.weights import Weights
+from cpnet.weights import Weights, encode_weights, parse_weights
 from pipelines.bundle.corpus import SOURCES, examples_of
 from pipelines.datasets.parquet import is_prepared, read_prepared, write_prepared
 from pipelines.datasets.teacher import with_teacher
@@ -40,13 +45,19 @@ class Bundled:
 
 
 WIDE_BATCH = {"normalisation_steps": 10**9}
+FIRST_BLOCK = ("front.blocks.0",)
 MODELS = {
     "cpnet-large": Bundled(
         "large",
         {"batch_size": 32, "learning_rate": 6e-4, "normalisation_steps": 500},
         {"batch_size": 16, "learning_rate": 4e-3, "weight_decay": 0.1, "train_front": False},
     ),
-    "cpnet-lite": Bundled("lite", WIDE_BATCH | {"batch_size": 48, "learning_rate": 1e-3}),
+    "cpnet-lite": Bundled(
+        "lite",
+        WIDE_BATCH | {"batch_size": 48, "learning_rate": 1e-3, "stray_weight": 1.0},
+        # The first block's gradients would take a sixth of each step.
+        {"batch_size": 8, "learning_rate": 3.5e-4, "stray_weight": 1.0, "crop_hw": (448, 448), "frozen": FIRST_BLOCK},
+    ),
     "cpnet": Bundled(
         "general",
         WIDE_BATCH
@@ -79,7 +90,17 @@ def plan(model: str, examples: list[Example], minutes: float, initial: Weights |
     bundled = MODELS[model]
     overrides = ENDLESS | {"shares": {name: source.share for name, source in SOURCES.items()}}
     overrides |= bundled.on_cpu if best_device().type == "cpu" else {} if initial else bundled.on_gpu
+    initial = initial and _cut_to(find_recipe(bundled.recipe).architecture, initial)
     return Setup(Method(bundled.recipe, overrides, minutes), examples, DEFAULT_MAX_SIDE, initial)
+
+
+def _cut_to(architecture: Architecture, initial: Weights) -> Weights:
+    """Drop the layers that the architecture lacks, and the int8 ranges, which the corpus's crowds will set anew."""
+    tensors, wanted = initial.network().state_dict(), CPNet(architecture).state_dict()
+    if any(name not in tensors or tensors[name].shape != tensor.shape for name, tensor in wanted.items()):
+        raise UsageError(f"{initial.name} is another network than the one to be trained, so it cannot be its --init")
+    kept = {name: tensors[name] for name in wanted}
+    return parse_weights(encode_weights(kept, architecture, initial.max_side, initial.training, FLOAT32), initial.name)
 
 
 def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
@@ -103,7 +124,7 @@ def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
         setup.training,
         setup.validation[:: VALIDATION_STEP if encoded else 1],
         minutes=minutes,
-        loader_processes=cores() - 1 if best_device().type == "cuda" else 0,
+        loader_processes=cores() - 1,
         feed=encoded.feed if encoded else None,
         resume_from=folder if (folder / CHECKPOINT_FILE).exists() else None,
     )
