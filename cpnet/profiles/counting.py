@@ -44,11 +44,13 @@ def count_profiled(
     return [frame.estimate(result) for frame, result in zip(frames, results, strict=True)]
 
 
-def is_hidden(usual: Light, light: Light, flags: Sequence[str], people: Floats) -> bool:
-    """Tell whether night, fog or a crowd explains why a frame, with these people by block, shows no landmarks."""
+def has_moved(match: Match, usual: Light, light: Light, flags: Sequence[str], people: Floats) -> bool:
+    """Tell whether a frame with these people by block shows another view. Night, fog or a crowd only hide landmarks."""
+    if match is not Match.UNKNOWN:
+        return match is Match.SHIFTED
     places = people.reshape(ROWS // PLACE_BLOCKS, PLACE_BLOCKS, COLUMNS // PLACE_BLOCKS, -1).sum(axis=(1, 3))
     is_filled = bool(np.mean(places > 0.5) > FILLED_SHARE)
-    return is_filled or not light.is_like(usual) or "dark" in flags or WASHED_OUT in flags
+    return not (is_filled or "dark" in flags or WASHED_OUT in flags) and light.is_like(usual)
 
 
 class _Frame:
@@ -70,10 +72,8 @@ class _Frame:
     def _seen(self, sight: Sight, result: Result) -> Result:
         if self._match is not Match.SAME:
             people = people_by_block(result.density)
-            has_moved = self._match is Match.SHIFTED or not is_hidden(
-                sight.light, self._glimpse.light, result.flags, people
-            )
-            return replace(result, flags=(*result.flags, MOVED)) if has_moved else result
+            is_moved = has_moved(self._match, sight.light, self._glimpse.light, result.flags, people)
+            return replace(result, flags=(*result.flags, MOVED)) if is_moved else result
         result = self._without_fixtures(sight, result)
         if self.scale != 1 and self._is_unusual(sight, result):
             # A scale that suits a few near people may not resolve a crowd.

@@ -12,7 +12,7 @@ from cpnet.maps.doubts import GRANULAR
 from cpnet.maps.drawing import overlay
 from cpnet.maps.regions import Region
 from cpnet.media.pictures import DEFAULT_MAX_SIDE, Floats, Picture, Pixels
-from cpnet.profiles.counting import is_hidden
+from cpnet.profiles.counting import has_moved
 from cpnet.profiles.fixtures import EmptyView
 from cpnet.profiles.glimpse import COLUMNS, ROWS, Glimpse, Light, people_by_block
 from cpnet.profiles.landmarks import Match, edges_of, learn_landmarks
@@ -70,16 +70,15 @@ class Observation:
 
     def has_moved(self, sight: Sight) -> bool:
         """Tell whether the frame shows another view than the sight's."""
-        match = self.match(sight)
-        return match is Match.SHIFTED or (match is Match.UNKNOWN and not self.is_hidden(sight.light))
+        return self.is_elsewhere(self.match(sight), sight.light)
 
     def match(self, sight: Sight) -> Match:
         """Compare the frame with a sight's view."""
         return sight.landmarks.match(edges_of(self.glimpse))
 
-    def is_hidden(self, usual: Light) -> bool:
-        """Tell whether night, fog or a crowd would explain a lack of landmarks."""
-        return is_hidden(usual, self.glimpse.light, self.flags, self.people[1])
+    def is_elsewhere(self, match: Match, usual: Light) -> bool:
+        """Tell the same from its match with a view, and that view's light."""
+        return has_moved(match, usual, self.glimpse.light, self.flags, self.people[1])
 
 
 def useful_scales(counter: Counter, picture: Picture) -> list[float]:
@@ -101,10 +100,7 @@ class Footage:
             raise NotLearntError("its pictures are not of one fixed view")
         self._landmarks, self._shown = landmarks, shown
         self._light = sorted((own.glimpse.light for own in shown), key=lambda light: light.level)[len(shown) // 2]
-        hidden = [
-            own for own, m in zip(usable, matches, strict=True) if m is Match.UNKNOWN and own.is_hidden(self._light)
-        ]
-        self.moved = len(usable) - len(shown) - len(hidden)
+        self.moved = sum(own.is_elsewhere(match, self._light) for own, match in zip(usable, matches, strict=True))
         """How many frames show another view."""
         if len(shown) < FIXED_SHARE * (len(shown) + self.moved):
             raise NotLearntError("its pictures are not of one fixed view; if it was moved, give a later --since")

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +20,8 @@ from cpnet.media.pictures import Floats, Pixels
 from cpnet.network.architecture import LITE
 from cpnet.network.model import CPNet
 from cpnet.runtime.enlarging import with_enlarging
-from cpnet.runtime.hardware import best_device, one_thread_each, reduced_precision
+from cpnet.runtime.hardware import best_device, reduced_precision
+from cpnet.training.by_crop import ByCrop
 from cpnet.training.crops import Batch, Crops
 from cpnet.training.losses import LOSSES, stray
 from cpnet.training.optimisers import Optimisers
@@ -98,7 +98,7 @@ class Trainer:
         threads = torch.get_num_threads()
         is_light = recipe.architecture.front == LITE.front
         by_crop = is_light and self.device.type == "cpu" and self.workers == 1 and threads <= recipe.batch_size
-        self._crop_threads = ThreadPoolExecutor(threads) if by_crop else None
+        self._by_crop = ByCrop(network, threads) if by_crop else None
         if self.workers > 1:
             # Only running statistics ever change, and a frozen transformer's buffers are hundreds of megabytes.
             self.model = nn.parallel.DistributedDataParallel(
@@ -178,17 +178,17 @@ class Trainer:
                 # The first batches replace the initial statistics outright, which a short run would freeze in.
                 layer.momentum = max(NORMALISATION_MOMENTUM, 1 / (self.state.step + 1))
         network.zero_grad()
-        if self._crop_threads and not is_live:
-            loss = self._backward_by_crop(self._crop_threads, pixels, target)
+        if self._by_crop and not is_live:
+            loss = self._by_crop.backward(self._loss, pixels, target)
         else:
-            loss = self._loss(pixels, target)
+            loss = self._loss(self.model, pixels, target)
             torch.autograd.backward(scaler.scale(loss))
         self.state.optimisers.step(learning_rate, scaler)
         return loss.item()
 
-    def _loss(self, pixels: Tensor, target: Tensor) -> Tensor:
+    def _loss(self, model: nn.Module, pixels: Tensor, target: Tensor) -> Tensor:
         with self._autocast():
-            predicted = self.model(pixels.to(self.device, non_blocking=True))
+            predicted = model(pixels.to(self.device, non_blocking=True))
         known = (target := target.to(self.device, non_blocking=True)) >= 0
         maps = (predicted * known, target * known)
         loss = LOSSES[self.recipe.loss](*maps)
@@ -196,22 +196,6 @@ class Trainer:
             loss = loss + self.recipe.stray_weight * stray(*maps)
         # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
         return loss * (len(pixels) * self.workers / self.recipe.batch_size)
-
-    def _backward_by_crop(self, pool: ThreadPoolExecutor, pixels: Tensor, target: Tensor) -> Tensor:
-        """A crop for each core stays in its cache, and is quicker than all cores sharing each small convolution."""
-        trained = self.state.optimisers.trained
-
-        def gradients(crop: tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, ...]]:
-            loss = self._loss(*crop)
-            return loss.detach(), torch.autograd.grad(loss, trained)
-
-        total = torch.zeros(())
-        with one_thread_each():
-            # Added in order, so that a run can be repeated to the bit.
-            for loss, own in pool.map(gradients, zip(pixels.split(1), target.split(1), strict=True)):
-                torch.autograd.backward(trained, own)
-                total += loss
-        return total
 
     def _validate(self) -> dict[str, Any]:
         if self.workers > 1:

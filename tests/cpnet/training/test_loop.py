@@ -10,7 +10,9 @@ from cpnet.errors import CpnetError, UsageError
 from cpnet.network.architecture import ABLATIONS
 from cpnet.training.crops import UNKNOWN, Crops
 from cpnet.training.loop import Trainer, fresh_network
-from cpnet.training.recipes import PAPER, TINY, find_recipe
+from cpnet.training.losses import poisson
+from cpnet.training.recipes import LIGHT, PAPER, TINY, find_recipe
+from cpnet.weights import read_weights
 
 SHORT = replace(TINY, epochs=4, validate_every=1, vary_footage=True, distant_share=0.1, optimiser="muon")
 
@@ -76,6 +78,22 @@ def test_workers_shares_add_up_to_the_whole_batch(toy_splits):
 
     shares = [first_loss(feed=lambda _, own=own: [samples.batch(own)]) for own in ([0, 2, 4], [1, 3])]
     assert sum(shares) == pytest.approx(first_loss(), rel=1e-4)
+
+
+def test_a_crop_for_each_core_gives_the_whole_batchs_gradients_and_spares_what_is_frozen(toy_splits):
+    small = {"crop_hw": (96, 96), "batch_size": torch.get_num_threads() + 1, "frozen": ("front.blocks.0",)}
+    recipe = replace(LIGHT, **small, mixed_precision=False, max_gradient_norm=None)
+    network, oracle = (read_weights("cpnet-lite").network() for _ in range(2))
+    pixels, target = map(torch.tensor, Crops(toy_splits[0], recipe).batch(range(recipe.batch_size)))
+    (loss := poisson(oracle(pixels), target)).backward()
+    threads = torch.get_num_threads()
+    assert next(trainer_for(recipe, toy_splits, network).run()).loss == pytest.approx(loss.item(), rel=1e-4)
+    assert torch.get_num_threads() == threads
+    for (name, own), whole in zip(network.named_parameters(), oracle.parameters(), strict=True):
+        if name.startswith("front.blocks.0") or whole.grad is None:
+            assert torch.equal(own, whole)
+        else:
+            assert (own.grad - whole.grad).norm() <= 0.01 * whole.grad.norm()
 
 
 def test_what_an_ignored_part_shows_does_not_reach_the_loss(toy_splits):

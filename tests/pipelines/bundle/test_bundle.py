@@ -1,9 +1,14 @@
 import logging
 import shutil
+from dataclasses import replace
 
 import pytest
+import torch
 
-from cpnet.weights import read_weights
+from cpnet.errors import UsageError
+from cpnet.network.architecture import LITE
+from cpnet.network.model import CPNet
+from cpnet.weights import encode_weights, parse_weights, read_weights
 from pipelines.bundle import corpus, training
 from pipelines.bundle.__main__ import main
 from pipelines.bundle.corpus import SOURCES, examples_of
@@ -55,3 +60,16 @@ def test_one_command_distils_a_model_and_resumes_without_its_data(data, tmp_path
         main()
     assert "Step" not in caplog.text
     assert read_weights(tmp_path / "work/cpnet-lite.safetensors").name == first.name
+
+
+def test_a_model_goes_on_from_the_layers_that_it_shares_with_a_fuller_one(toy_splits):
+    fuller = CPNet(replace(LITE, units_per_block=3, ifm=True, fusion="mrff"))
+    history = {"steps": 1, "seen_images": ["earlier"]}
+    initial = parse_weights(encode_weights(fuller.state_dict(), fuller.architecture, 2048, history), "fuller")
+    setup = training.plan("cpnet-lite", toy_splits[0], 1, initial)
+    network, given = setup.network(), initial.network().state_dict()
+    assert network.architecture == setup.recipe.architecture == LITE
+    assert all(torch.equal(tensor, given[name]) for name, tensor in network.state_dict().items())
+    assert "earlier" in parse_weights(setup.weights_file(network.state_dict(), 1, 0), "").seen_images
+    with pytest.raises(UsageError, match="another network"):
+        training.plan("cpnet-lite", toy_splits[0], 1, read_weights("cpnet"))
