@@ -15,6 +15,9 @@ from PIL import Image, ImageOps
 import cpnet
 from cpnet.examples import select_split
 from cpnet.files import read_bytes
+from cpnet.runtime.enlarging import enlarged
+from cpnet.runtime.quantisation import simulated_counts
+from cpnet.weights import read_weights
 from pipelines import storage
 from pipelines.bundle.corpus import BODIES, is_held_out_empty
 from pipelines.datasets.inventory import take_inventory
@@ -44,9 +47,13 @@ def on_camera(model: str, counter, folder: Path, thorough: bool) -> dict:
             scaled = counts(counter, (ImageOps.scale(Image.fromarray(e.pixels()), factor) for e in examples))
             scores[name] = 100 * np.mean(np.abs(scaled - counted) / np.maximum(counted, 1))
         exact, _ = counts_and_truth(cpnet.load(model, exact=True), examples)
-        gaps = np.abs(counted - exact)
-        scores["from exact %"] = 100 * np.mean(gaps / np.maximum(exact, 1))
-        scores["frames over 3% and one person from exact"] = np.sum(gaps > np.maximum(0.03 * exact, 1))
+        weights = read_weights(model)
+        images = [enlarged(e.pixels(), weights.architecture.enlargement(e.width, e.height)) for e in examples]
+        simulated = weights.quantisation.gain * np.array(simulated_counts(weights, images, weights.quantisation))
+        for name, own in (("default", counted), (f"simulated {weights.quantisation.precision}", simulated)):
+            gaps = np.abs(own - exact)
+            scores[f"{name}, from exact %"] = 100 * np.mean(gaps / np.maximum(exact, 1))
+            scores[f"{name}, frames over 3% and one person"] = np.sum(gaps > np.maximum(0.03 * exact, 1))
     return scores
 
 

@@ -9,8 +9,11 @@ from torch import Tensor, nn
 from cpnet.network.model import CPNet
 
 MIN_CHANNELS = 32
-# Too little of the work to be worth any error. Behind VGG, the FEUs' would break the tolerance.
-SPARED = {"mobilenetv4": ("front.lateral", "iem", "output"), "vgg16": ("stage", "iem", "output")}
+# By front end, parts of the names of the layers that would break the tolerance, or are too little of the work.
+SPARED = {
+    "mobilenetv4": (".pw_", "blocks.0.1", "blocks.1.1", "lateral", "reduce", "iem", "regression", "output"),
+    "vgg16": ("stage", "iem", "output"),
+}
 # These take their input from no ReLU.
 SIGNED_INPUT = (".mix.", ".pw_exp.")
 UNSIGNED, SIGNED = (0, 255), (-128, 127)
@@ -25,17 +28,21 @@ def heavy_convolutions(network: CPNet) -> dict[str, nn.Conv2d]:
     return {
         name: layer
         for name, layer in network.named_modules()
-        if isinstance(layer, nn.Conv2d) and layer.weight.shape[1] >= MIN_CHANNELS and not name.startswith(spared)
+        if isinstance(layer, nn.Conv2d)
+        and layer.weight.shape[1] >= MIN_CHANNELS
+        and not any(part in name for part in spared)
     }
 
 
 @torch.no_grad()
 def quantise(network: CPNet, peaks: Mapping[str, Sequence[float]], means: Mapping[str, Sequence[float]]) -> None:
-    """Round the network's heavy convolutions to 8 bits, in place.
+    """Round the convolutions that have peaks to 8 bits, in place.
 
     Its normalisation must be folded. `peaks` and `means` are a Quantisation's.
     """
-    for name, convolution in heavy_convolutions(network).items():
+    for name, convolution in list(network.named_modules()):
+        if name not in peaks or not isinstance(convolution, nn.Conv2d):
+            continue
         levels = SIGNED if any(part in name for part in SIGNED_INPUT) else UNSIGNED
         inputs = (convolution.weight.new_tensor(own[name]) for own in (peaks, means))
         network.set_submodule(name, _Quantised(convolution, levels, *inputs))

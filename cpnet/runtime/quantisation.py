@@ -43,8 +43,8 @@ def choose_quantisation(
     stretched = [np.asarray(ImageOps.equalize(Image.fromarray(pixels))) for pixels in images[::4]]
     inputs: Inputs = defaultdict(list)
     exact = [0.0] * len(images)
-    exact[::2] = _simulated_counts(weights, images[::2] + stretched, FLOAT32, inputs)[: len(images[::2])]
-    exact[1::2] = _simulated_counts(weights, images[1::2], FLOAT32)
+    exact[::2] = simulated_counts(weights, images[::2] + stretched, FLOAT32, inputs)[: len(images[::2])]
+    exact[1::2] = simulated_counts(weights, images[1::2], FLOAT32)
     labelled = [example.count for example in examples]
     # Ranges from quiet days alone would clip on the crowded one, and no image here could show it.
     knows_crowds = initial.peaks or max(labelled[::2]) >= DENSE_CROWD
@@ -53,7 +53,7 @@ def choose_quantisation(
             densities = choose_backend(replace(weights, quantisation=candidate), False, "cpu", None)(images)
             counts = [float(density.sum(dtype=np.float64)) for density in densities]
         else:
-            counts = _simulated_counts(weights, images, candidate)
+            counts = simulated_counts(weights, images, candidate)
         if candidate.precision == "int8":
             gain = float(np.median(np.add(exact[::2], 1) / np.add(counts[::2], 1)))
             candidate, counts = replace(candidate, gain=gain), [gain * count for count in counts]
@@ -94,10 +94,10 @@ def _spread(examples: Sequence[Example], number: int) -> list[Example]:
 
 
 @torch.inference_mode()
-def _simulated_counts(
+def simulated_counts(
     weights: Weights, images: Sequence[np.ndarray], quantisation: Quantisation, inputs: Inputs | None = None
 ) -> list[float]:
-    """Counts with the quantisation's rounding done in float32, on any hardware. It fills in `inputs`."""
+    """Count with the quantisation's rounding done in float32, on any hardware. It fills in `inputs`."""
     device = best_device()
     network = weights.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     network.fold_normalisation()

@@ -16,8 +16,9 @@ type Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
 class ByCrop:
     """Takes a batch through a network crop by crop. Its normalisation must be frozen."""
 
-    def __init__(self, network: nn.Module, threads: int) -> None:
-        self._network, self._own = network, threading.local()
+    def __init__(self, network: nn.Module, threads: int, max_norm: float | None) -> None:
+        """`max_norm` limits each crop's share of the gradient."""
+        self._network, self._max_norm, self._own = network, max_norm, threading.local()
         self._pool = ThreadPoolExecutor(threads)
 
     def backward(self, loss_of: Loss, pixels: Tensor, target: Tensor) -> Tensor:
@@ -27,7 +28,10 @@ class ByCrop:
             if not hasattr(self._own, "twin"):
                 self._own.twin = _twin(self._network)
             loss = loss_of(self._own.twin, *crop)
-            return [loss.detach(), *torch.autograd.grad(loss, _trained(self._own.twin))]
+            gradients = torch.autograd.grad(loss, _trained(self._own.twin))
+            if self._max_norm and (norm := nn.utils.get_total_norm(gradients)) > self._max_norm:
+                gradients = torch._foreach_mul(gradients, self._max_norm / norm)
+            return [loss.detach(), *gradients]
 
         totals = [torch.zeros(()), *map(torch.zeros_like, trained := _trained(self._network))]
         with one_thread_each():

@@ -95,10 +95,7 @@ class Trainer:
         if resume_from:
             self.state.restore(resume_from)
         self.model: nn.Module = network
-        threads = torch.get_num_threads()
-        is_light = recipe.architecture.front == LITE.front
-        by_crop = is_light and self.device.type == "cpu" and self.workers == 1 and threads <= recipe.batch_size
-        self._by_crop = ByCrop(network, threads) if by_crop else None
+        self._by_crop = self._crop_by_crop()
         if self.workers > 1:
             # Only running statistics ever change, and a frozen transformer's buffers are hundreds of megabytes.
             self.model = nn.parallel.DistributedDataParallel(
@@ -134,6 +131,13 @@ class Trainer:
         network = self.state.network.eval()
         with self._autocast():
             return [network(torch.tensor(pixels, device=self.device)[None])[0].cpu().numpy() for pixels in images]
+
+    def _crop_by_crop(self) -> ByCrop | None:
+        recipe, threads = self.recipe, torch.get_num_threads()
+        is_quicker = recipe.architecture.front == LITE.front and threads <= recipe.batch_size
+        if self.device.type != "cpu" or self.workers > 1 or not (is_quicker or recipe.max_crop_norm):
+            return None
+        return ByCrop(self.state.network, threads, recipe.max_crop_norm and recipe.max_crop_norm / recipe.batch_size)
 
     def _done(self) -> float:
         return min(1.0, max(self.state.step / self.total_steps, self.state.elapsed_s / self.budget_s))

@@ -43,6 +43,8 @@ class Recipe:
     schedule: Literal["exponential", "cosine"] = "exponential"
     weight_decay: float = 0.0
     max_gradient_norm: float | None = None
+    max_crop_norm: float | None = None
+    """The same for each crop's own gradient, in one process on a CPU. Small batches need it against rare, huge ones."""
     normalisation_steps: int = 200
     """Batch normalisation is frozen after this many steps, or after 30% of a shorter run."""
     validate_every: int = 5

@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 COMPACT_QUALITY = 80
 BODIES = Meaning("person", "bodies")
 
+# Many of their points lie on bare ground.
+MISLABELLED = {"shanghaitech-b": ("IMG_108",), "beijing-brt": ("1-20170419103708", "1-20170419103726")}
+
 
 @dataclass(frozen=True)
 class Source:
@@ -58,6 +61,11 @@ def _is_voc(entry: Entry) -> bool:
 def is_held_out_empty(entry: Entry) -> bool:
     """Tell whether it is one of the VOC photographs without people that are kept for scoring."""
     return _is_voc(entry) and not _has_people(entry) and _number(entry) % 11 < 2
+
+
+def is_mislabelled(example: Example) -> bool:
+    """Tell whether it is a training image whose labels are known to be wrong."""
+    return Path(example.name).stem in MISLABELLED.get(example.dataset, ())
 
 
 def _is_training_empty(entry: Entry) -> bool:

@@ -21,7 +21,7 @@ from cpnet.training.recipes import find_recipe
 from cpnet.training.setup import Method, Setup
 from cpnet.training.state import CHECKPOINT_FILE
 from cpnet.weights import Weights, encode_weights, parse_weights
-from pipelines.bundle.corpus import SOURCES, examples_of
+from pipelines.bundle.corpus import SOURCES, examples_of, is_mislabelled
 from pipelines.datasets.parquet import is_prepared, read_prepared, write_prepared
 from pipelines.datasets.teacher import with_teacher
 
@@ -45,7 +45,6 @@ class Bundled:
 
 
 WIDE_BATCH = {"normalisation_steps": 10**9}
-FIRST_BLOCK = ("front.blocks.0",)
 MODELS = {
     "cpnet-large": Bundled(
         "large",
@@ -55,8 +54,15 @@ MODELS = {
     "cpnet-lite": Bundled(
         "lite",
         WIDE_BATCH | {"batch_size": 48, "learning_rate": 1e-3, "stray_weight": 1.0},
-        # The first block's gradients would take a sixth of each step.
-        {"batch_size": 8, "learning_rate": 3.5e-4, "stray_weight": 1.0, "crop_hw": (448, 448), "frozen": FIRST_BLOCK},
+        {
+            "batch_size": 8,
+            "crop_hw": (448, 448),
+            "learning_rate": 3e-4,
+            "stray_weight": 1.0,
+            "max_crop_norm": 8.0,
+            # Its gradients would take a sixth of each step.
+            "frozen": ("front.blocks.0",),
+        },
     ),
     "cpnet": Bundled(
         "general",
@@ -88,10 +94,15 @@ def _kept(folder: Path, make: Callable[[], Iterator[Example]]) -> list[Example]:
 def plan(model: str, examples: list[Example], minutes: float, initial: Weights | None) -> Setup:
     """Fit a bundled model's recipe to this machine and this time."""
     bundled = MODELS[model]
-    overrides = ENDLESS | {"shares": {name: source.share for name, source in SOURCES.items()}}
+    overrides: dict[str, Any] = ENDLESS | {"shares": {name: source.share for name, source in SOURCES.items()}}
     overrides |= bundled.on_cpu if best_device().type == "cpu" else {} if initial else bundled.on_gpu
-    initial = initial and _cut_to(find_recipe(bundled.recipe).architecture, initial)
-    return Setup(Method(bundled.recipe, overrides, minutes), examples, DEFAULT_MAX_SIDE, initial)
+    if initial:
+        initial = _cut_to(find_recipe(bundled.recipe).architecture, initial)
+        overrides["seed"] = initial.training["steps"]  # Or it would be shown the same crops again.
+    setup = Setup(Method(bundled.recipe, overrides, minutes), examples, DEFAULT_MAX_SIDE, initial)
+    # Left out after the split, which so stays the one that `cpnet train` makes.
+    setup.training = [example for example in setup.training if not is_mislabelled(example)]
+    return setup
 
 
 def _cut_to(architecture: Architecture, initial: Weights) -> Weights:

@@ -41,11 +41,12 @@ def test_distant_views_shrink_a_crowd_only_as_far_as_its_people_stay_apart(spaci
     assert (scales.max() <= 1 / 4) == (spacing_px > 18)
 
 
-def test_boxed_people_are_shown_from_far_to_near():
+@pytest.mark.parametrize(("distant", "wanted"), [(False, augment.HEAD_RANGE_PX), (True, augment.DISTANT_HEAD_RANGE_PX)])
+def test_boxed_people_are_shown_from_far_to_near(distant, wanted):
     rng = np.random.default_rng(0)
     photo = Decoded(np.zeros((768, 1024, 3), np.uint8), np.zeros((1, 2)), np.inf, 1, np.float32([40]), None, None)
-    head_px = [40 * augment.random_scale(photo, False, rng) for _ in range(300)]
-    assert (min(head_px), max(head_px)) == pytest.approx(augment.HEAD_RANGE_PX, rel=0.1)
+    head_px = [40 * augment.random_scale(photo, distant, rng) for _ in range(300)]
+    assert (min(head_px), max(head_px)) == pytest.approx(wanted, rel=0.1)
 
 
 def test_data_sets_are_drawn_by_their_shares_and_not_their_sizes(toy_splits):

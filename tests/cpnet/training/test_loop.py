@@ -96,6 +96,23 @@ def test_a_crop_for_each_core_gives_the_whole_batchs_gradients_and_spares_what_i
             assert (own.grad - whole.grad).norm() <= 0.01 * whole.grad.norm()
 
 
+def test_one_crop_with_a_huge_gradient_does_not_drown_out_the_others(toy_splits):
+    recipe = replace(TINY, normalisation_steps=0, mixed_precision=False, max_gradient_norm=None, batch_size=3)
+    pixels, target = Crops(toy_splits[0], recipe).batch(range(3))
+    target[0] = 50
+
+    def gradient(crops, **changes):
+        trainer = trainer_for(replace(recipe, **changes), toy_splits, feed=lambda _: [(pixels[crops], target[crops])])
+        next(trainer.run())
+        return torch.cat([parameter.grad.flatten() for parameter in trainer.state.network.parameters()])
+
+    huge, *usual = (gradient([crop]) for crop in range(3))
+    limit = max(own.norm().item() for own in usual) * 1.1
+    assert huge.norm() > 10 * limit
+    expected = sum(usual) + huge * limit / huge.norm()
+    assert (gradient([0, 1, 2], max_crop_norm=3 * limit) - expected).norm() < 1e-3 * limit
+
+
 def test_what_an_ignored_part_shows_does_not_reach_the_loss(toy_splits):
     recipe = replace(TINY, normalisation_steps=0, mixed_precision=False)
     pixels, target = Crops(toy_splits[0], recipe).batch(range(8))

@@ -1,6 +1,7 @@
 import logging
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -70,6 +71,15 @@ def test_a_model_goes_on_from_the_layers_that_it_shares_with_a_fuller_one(toy_sp
     network, given = setup.network(), initial.network().state_dict()
     assert network.architecture == setup.recipe.architecture == LITE
     assert all(torch.equal(tensor, given[name]) for name, tensor in network.state_dict().items())
+    assert setup.recipe.seed != training.plan("cpnet-lite", toy_splits[0], 1, None).recipe.seed
     assert "earlier" in parse_weights(setup.weights_file(network.state_dict(), 1, 0), "").seen_images
     with pytest.raises(UsageError, match="another network"):
         training.plan("cpnet-lite", toy_splits[0], 1, read_weights("cpnet"))
+
+
+def test_wrong_labels_are_not_trained_on_and_do_not_move_the_split(toy_splits, monkeypatch):
+    whole = training.plan("cpnet-lite", toy_splits[0], 1, None)
+    wrong, *sound = whole.training
+    monkeypatch.setitem(corpus.MISLABELLED, wrong.dataset, (Path(wrong.name).stem,))
+    setup = training.plan("cpnet-lite", toy_splits[0], 1, None)
+    assert (setup.training, setup.validation) == (sound, whole.validation)
