@@ -24,8 +24,7 @@ def model(request):
 
 def test_it_is_its_network_in_half_precision(model):
     weights = read_weights(model)
-    with_full_body = replace(LITE, units_per_block=3, ifm=True, fusion="mrff")
-    architectures = {"cpnet": GENERAL.architecture, "cpnet-lite": with_full_body, "cpnet-large": LARGE}
+    architectures = {"cpnet": GENERAL.architecture, "cpnet-lite": LITE, "cpnet-large": LARGE}
     assert weights.architecture == architectures[model]
     assert {tensor.dtype for tensor in load(weights.content).values() if tensor.ndim} == {np.dtype(np.float16)}
 

@@ -53,12 +53,12 @@ MODELS = {
     ),
     "cpnet-lite": Bundled(
         "lite",
-        WIDE_BATCH | {"batch_size": 48, "learning_rate": 1e-3, "stray_weight": 1.0},
+        WIDE_BATCH | {"batch_size": 48, "learning_rate": 1e-3, "stray_weight": 2.5},
         {
             "batch_size": 8,
             "crop_hw": (448, 448),
-            "learning_rate": 3e-4,
-            "stray_weight": 1.0,
+            "learning_rate": 2e-4,
+            "stray_weight": 2.5,
             "max_crop_norm": 8.0,
             # Its gradients would take a sixth of each step.
             "frozen": ("front.blocks.0",),

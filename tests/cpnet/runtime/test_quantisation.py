@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cpnet.network.int8 import quantise
+from cpnet.network.int8 import heavy_convolutions, quantise
 from cpnet.runtime.hardware import has_vnni
 from cpnet.runtime.openvino import OpenVinoBackend
 from cpnet.runtime.quantisation import choose_quantisation, within_tolerance
@@ -64,3 +64,15 @@ def test_the_bundled_quantisation_is_used():
 )
 def test_the_tolerance(counts, holds):
     assert within_tolerance(counts, [100, 200, 300, 10], labelled=[90, 260, 360, 10]) is holds
+
+
+@torch.no_grad()
+def test_the_layers_that_a_file_has_ranges_for_are_the_ones_in_int8():
+    network, name = read_weights("cpnet-lite").network(), "front.blocks.2.1.pw_exp.0"
+    assert name not in heavy_convolutions(network)
+    network.fold_normalisation()
+    features = torch.randn(1, 96, 8, 8, generator=torch.Generator().manual_seed(0))
+    exact, others = network.get_submodule(name)(features), set(network.modules())
+    quantise(network, {name: [6.0] * 96}, {name: [0.0] * 96})
+    assert 0 < (network.get_submodule(name)(features) - exact).norm() < 0.05 * exact.norm()
+    assert set(network.modules()) - others <= set(network.get_submodule(name).modules())
