@@ -21,6 +21,7 @@ from cpnet.network.architecture import LITE
 from cpnet.network.model import CPNet
 from cpnet.runtime.enlarging import with_enlarging
 from cpnet.runtime.hardware import best_device, reduced_precision
+from cpnet.threads import map_in_threads
 from cpnet.training.by_crop import ByCrop
 from cpnet.training.crops import Batch, Crops
 from cpnet.training.losses import LOSSES, stray
@@ -159,6 +160,9 @@ class Trainer:
         crops: Any = Crops(self.training, self.recipe, cache_bytes(self.workers))
         if self.loader_processes:
             crops.sources.preload(self.loader_processes)
+        elif self._by_crop:
+            # Cut between steps, they would leave all cores but one idle.
+            return map_in_threads(crops.batch, shares, 1)
         return DataLoader(
             crops,
             batch_sampler=shares,

@@ -135,7 +135,7 @@ def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
         setup.training,
         setup.validation[:: VALIDATION_STEP if encoded else 1],
         minutes=minutes,
-        loader_processes=cores() - 1,
+        loader_processes=cores() - 1 if best_device().type == "cuda" else 0,
         feed=encoded.feed if encoded else None,
         resume_from=folder if (folder / CHECKPOINT_FILE).exists() else None,
     )
