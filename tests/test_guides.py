@@ -63,11 +63,12 @@ def test_the_operators_guide(run):
 @pytest.mark.slow
 def test_the_engineers_guide(run):
     def correct_the_labels(words):
-        """Stands in for a person, who here finds every head three times over."""
+        """Stands in for a person, who here finds sixty more heads in every frame."""
         if words[0] == "sample":
             labels = ElementTree.parse(Path(words[-1], "model-labelled.cvat.xml"))
             for image in labels.findall("image"):
-                image.extend(2 * list(image))
+                missed = ";".join(f"{x},{y}" for x in range(12, 250, 20) for y in range(90, 180, 20))
+                ElementTree.SubElement(image, "points", label="head", points=missed)
             labels.write(Path(words[-1], "annotations.xml"))
 
     follow(run, "engineer", ("--epochs", 8, "--workers", 1), correct_the_labels)
