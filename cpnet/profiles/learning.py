@@ -64,9 +64,12 @@ class Observation:
 
     def raw_count(self, sight: Sight | None) -> float | None:
         """Return what the frame counts with that sight, or with none; None if it shows the camera moved."""
-        if sight and self.match(sight) is Match.SAME:
-            return self.count(sight)
-        return None if sight and self.has_moved(sight) else float(self.people[1].sum())
+        if sight:
+            if (match := self.match(sight)) is Match.SAME:
+                return self.count(sight)
+            if self.is_elsewhere(match, sight.light):
+                return None
+        return float(self.people[1].sum())
 
     def has_moved(self, sight: Sight) -> bool:
         """Tell whether the frame shows another view than the sight's."""
