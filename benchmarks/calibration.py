@@ -1,6 +1,6 @@
 """Measures what profiles, checks and flags do for cameras that the model has never seen.
 
-    python -m benchmarks.calibration ShanghaiTech [--cameras DIR] [--flags] [--teacher] [--model REF]
+    python -m benchmarks.calibration ShanghaiTech [--cameras DIR] [--flags] [--views] [--teacher] [--model REF]
 
 DIR has a folder for each camera, with its frames and a CSV file of image,count.
 """
@@ -9,6 +9,7 @@ import argparse
 import json
 import time
 from collections import Counter
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -20,8 +21,9 @@ from cpnet.examples import select_split
 from cpnet.media.pictures import encoded, load_picture
 from cpnet.profiles.correction import learn_correction
 from cpnet.profiles.counting import count_profiled
-from cpnet.profiles.learning import Footage, NotLearntError, Observation, useful_scales
+from cpnet.profiles.learning import Footage, NotLearntError, Observation
 from cpnet.profiles.profile import MOVED, Profile
+from cpnet.profiles.scales import telling_scales, useful_scales
 from cpnet.threads import map_in_threads
 from cpnet.training.augment import with_noise
 from pipelines.calibrate.second_opinion import with_teacher
@@ -67,17 +69,41 @@ def at_dusk(frames, truth):
     return [load_picture(encoded(image, quality=40)).pixels for image in noisy], truth
 
 
-def taught(counter, frames, truth) -> dict:
+def at_1080p(frames, truth):
+    return [np.array(ImageOps.scale(Image.fromarray(pixels), 1080 / len(pixels))) for pixels in frames], truth
+
+
+VIEWS = {"as it is": lambda *own: own, "from afar": from_afar, "at dusk": at_dusk, "at 1080p": at_1080p}
+
+
+def on_view(counter, frames, truth, has_teacher: bool, crowds) -> dict:
     started, pictures = time.perf_counter(), list(map(load_picture, frames))
-    seen = list(map_in_threads(lambda picture: Observation.of(counter, picture, None, ()), pictures, counter.streams))
-    alone = (footage := Footage(seen)).sights()[0]
-    sight, disagreement, failure = with_teacher(
-        counter, None, footage, alone, dict(zip(seen, pictures, strict=True)).get
-    )
-    assert not failure, failure
-    scores = {"seconds": time.perf_counter() - started, "scale": sight.scale, "disagreement %": 100 * disagreement}
-    ways = {"plain %": None, "alone %": alone, "taught %": sight}
-    return scores | {name: error([own.raw_count(way) or 0 for own in seen], truth) for name, way in ways.items()}
+    scales = telling_scales(counter, pictures[0])
+    seen = list(map_in_threads(lambda own: Observation.of(counter, own, None, scales), pictures, counter.streams))
+    alone = (footage := Footage(seen)).sights(may_shrink=True)[0]
+    ways, scores = {"plain %": None, "alone %": alone}, {"scale alone": alone.scale}
+    if has_teacher:
+        fetch = dict(zip(seen, pictures, strict=True)).get
+        ways["taught %"], disagreement, failure = with_teacher(counter, None, footage, alone, fetch)
+        assert not failure, failure
+        scores |= {"scale": ways["taught %"].scale, "disagreement %": 100 * disagreement}
+    scores["seconds"] = time.perf_counter() - started
+    scores |= {name: error([own.raw_count(way) or 0 for own in seen], truth) for name, way in ways.items()}
+    return scores | (with_distant_crowds(counter, alone, frames, crowds) if alone.scale < 1 else {})
+
+
+def with_distant_crowds(counter, sight, frames, crowds) -> dict:
+    """Paste in crowds at a fifth of their size, far smaller than the people that the sight's scale was chosen on."""
+    rng, kept = np.random.default_rng(0), []
+    for pixels, crowd in zip(frames, crowds, strict=False):
+        image = Image.fromarray(pixels)
+        image.paste(ImageOps.scale(Image.fromarray(crowd.pixels()), 1 / 5), tuple(rng.integers(100, (1200, 450))))
+        shrunk, usual = (
+            count_profiled(counter, [load_picture(image)], [None], [Profile("", "", own)])[0].result.count
+            for own in (sight, replace(sight, scale=1))
+        )
+        kept.append(shrunk / usual)
+    return {"distant crowds": len(kept), "of them kept to 80%": np.sum(np.array(kept) >= 0.8)}
 
 
 class Camera:
@@ -86,7 +112,7 @@ class Camera:
         self.frames, self.truth = frames_and_truth(folder)
         started = time.perf_counter()
         self.seen = self.observe(self.frames, useful_scales(counter, load_picture(self.frames[0])))
-        self.sights = Footage(self.seen).sights()
+        self.sights = Footage(self.seen).sights(may_shrink=True)
         self.learning_s = time.perf_counter() - started
         self.plain = np.array([own.raw_count(None) for own in self.seen])
 
@@ -102,8 +128,9 @@ class Camera:
 
     def without_labels(self) -> dict:
         learnt = [own.raw_count(self.sights[0]) or 0 for own in self.seen]
-        with_poster = self.observe([pasted(pixels, self.crowd, (0.7, 0, 0.95, 0.18)) for pixels in self.frames])
-        sight = Footage(with_poster).sights()[0]
+        scales = telling_scales(self.counter, load_picture(self.frames[0]))
+        with_poster = self.observe([pasted(pixels, self.crowd, (0.7, 0, 0.95, 0.18)) for pixels in self.frames], scales)
+        sight = Footage(with_poster).sights(may_shrink=True)[0]
         plain, before, after = (
             error(counted, self.truth)
             for counted in (self.plain, *([own.raw_count(s) or 0 for own in with_poster] for s in (None, sight)))
@@ -184,16 +211,19 @@ def main() -> None:
     parser.add_argument("shanghaitech")
     parser.add_argument("--cameras", type=Path)
     parser.add_argument("--flags", action="store_true", help="also measure the flags for frames that are hard to judge")
-    parser.add_argument("--teacher", action="store_true", help="measure only what cpnet-large adds")
+    parser.add_argument("--views", action="store_true", help="only learn without labels, on changed views too")
+    parser.add_argument("--teacher", action="store_true", help="the same, and then with cpnet-large")
     parser.add_argument("--model", default=cpnet.DEFAULT_MODEL)
     options = parser.parse_args()
     counter, examples = cpnet.load(options.model), load_labelled([options.shanghaitech]).examples
     crowds = sorted(select_split(examples, "train"), key=lambda example: (abs(example.count - 500), example.name))
+    streets = [example for example in select_split(examples, "val") if example.dataset == "shanghaitech-b"][::2]
     for table in sorted(options.cameras.glob("*/*.csv")) if options.cameras else ():
-        if options.teacher:
+        if options.views or options.teacher:
             own = frames_and_truth(table.parent)
-            for view, footage in {"": own, " from afar": from_afar(*own), " at dusk": at_dusk(*own)}.items():
-                show(table.parent.name + view, taught(counter.in_streams, *footage))
+            for view, change in VIEWS.items():
+                scores = on_view(counter.in_streams, *change(*own), options.teacher, streets)
+                show(f"{table.parent.name} {view}", scores)
             continue
         camera = Camera(counter.in_streams, table.parent, Image.fromarray(crowds[0].pixels()))
         parts = (camera.without_labels, camera.with_typed_counts, camera.with_people_who_stay, camera.when_moved)

@@ -29,6 +29,8 @@ class Bench:
     scratch: Path
     scale: float
     """Multiplies the sizes of the jobs."""
+    camera: Path | None = None
+    release: Path | None = None
 
     def part(self, letter: str) -> Path:
         return next(self.root.glob(f"part_{letter}*"))

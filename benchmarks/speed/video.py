@@ -11,6 +11,7 @@ from PIL import Image
 import cpnet
 from benchmarks.speed import peers
 from benchmarks.speed.common import Bench, count_rate, difference, report, s3_server, timed
+from benchmarks.speed.recordings import FPS, record, repeated
 from cpnet.media.video import SECOND, Known
 from cpnet.media.video.frames import sample
 from cpnet.media.video.probe import probe
@@ -20,7 +21,7 @@ from pipelines import storage
 from tests.support.gateway import Gateway
 
 # One short clip is repeated. Its odd length puts slots at every distance from a key frame.
-FPS, KEY_FRAME_S, CLIP_S, HOUR_S = 25, 2, 8.6, 3600
+CLIP_S, HOUR_S = 8.6, 3600
 COMPARED = 7
 
 
@@ -33,7 +34,7 @@ def video(bench: Bench) -> None:
         clip = _clip(bench, bench.photos("B", 4)[number], codec, b_frames)
         for every_s in (60, 10):
             samples = min(frames, HOUR_S // every_s)
-            path = _repeated(clip, samples * every_s)
+            path = repeated(clip, CLIP_S, int(samples * every_s / CLIP_S), clip.with_stem(f"{clip.stem}-{every_s}"))
             very = _very_frames(path, every_s)
             if every_s == 60:
                 jpeg_rate, _ = count_rate(bench, _as_jpegs(bench.scratch / f"jpegs-{number}", very, frames))
@@ -68,29 +69,8 @@ def _clip(bench: Bench, photo: Path, codec: str, b_frames: int) -> Path:
     """A slow pan over a street, with a sensor's noise."""
     scene, rng = np.asarray(Image.open(photo).resize((2048, 1536))), np.random.default_rng(0)
     noises = rng.integers(0, 4, (3, 1080, 1920, 1), np.uint8)
-    x265 = f"log-level=none:open-gop=0:scenecut=0:bframes={b_frames}"
-    options = {"preset": "superfast", "g": str(KEY_FRAME_S * FPS), "bf": str(b_frames)}
-    options |= {"x265-params": x265} if codec == "libx265" else {}
-    with av.open(path := bench.scratch / f"{codec}-{b_frames}.mp4", "w") as container:
-        stream = container.add_stream(codec, FPS, options=options, width=1920, height=1080, bit_rate=4_000_000)
-        for number in range(round(CLIP_S * FPS)):
-            pixels = np.minimum(scene[200:1280, number // 8 :][:, :1920], 251) + noises[number % len(noises)]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
-        container.mux(stream.encode(None))
-    return path
-
-
-def _repeated(clip: Path, seconds: int) -> Path:
-    with av.open(path := clip.with_stem(f"{clip.stem}-{seconds}"), "w") as long:
-        for repeat in range(int(seconds / CLIP_S)):
-            with av.open(clip) as container:
-                if not repeat:
-                    stream = long.add_stream_from_template(container.streams.video[0])
-                for packet in filter(lambda packet: packet.size, container.demux()):
-                    shift = round(repeat * CLIP_S / packet.time_base)
-                    packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
-                    long.mux(packet)
-    return path
+    pans = (np.minimum(scene[200:1280, n // 8 :][:, :1920], 251) + noises[n % 3] for n in range(round(CLIP_S * FPS)))
+    return record(bench.scratch / f"{codec}-{b_frames}.mp4", pans, codec, b_frames)
 
 
 def _cameras(path: Path, number: int) -> Path:

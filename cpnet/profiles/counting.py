@@ -63,29 +63,35 @@ class _Frame:
             self.scale = profile.sight.scale if self._match is Match.SAME else 1.0
 
     def estimate(self, plain: Result) -> Estimate:
-        result = self._seen(self._profile.sight, plain) if self._profile and self._profile.sight else plain
+        sight = self._profile.sight if self._profile else None
+        result, plain = self._seen(sight, plain) if sight else (plain, plain)
         if not self._profile or not self._profile.correction or MOVED in result.flags:
             return Estimate(result, plain, result.count)
         count, low, high = (float(own[0]) for own in self._profile.correction(np.array([result.count])))
         return Estimate(_scaled(result, count), plain, result.count, low, high)
 
-    def _seen(self, sight: Sight, result: Result) -> Result:
+    def _seen(self, sight: Sight, plain: Result) -> tuple[Result, Result]:
+        """The sight's result, and the model's own that it was made from."""
         if self._match is not Match.SAME:
-            people = people_by_block(result.density)
-            is_moved = has_moved(self._match, sight.light, self._glimpse.light, result.flags, people)
-            return replace(result, flags=(*result.flags, MOVED)) if is_moved else result
-        result = self._without_fixtures(sight, result)
+            people = people_by_block(plain.density)
+            is_moved = has_moved(self._match, sight.light, self._glimpse.light, plain.flags, people)
+            return replace(plain, flags=(*plain.flags, MOVED)) if is_moved else plain, plain
+        result = self._without_fixtures(sight, plain)
         if self.scale != 1 and self._is_unusual(sight, result):
             # A scale that suits a few near people may not resolve a crowd.
-            (plain,) = self._counter.count_pictures([self._picture], [self._region])
-            result = max(result, self._without_fixtures(sight, plain), key=lambda own: own.count)
+            (usual,) = self._counter.count_pictures([self._picture], [self._region])
+            if (recounted := self._without_fixtures(sight, usual)).count > result.count:
+                result, plain = recounted, usual
         result = _scaled(result, sight.gained(result.count)) if sight.gain else result
-        return replace(result, flags=tuple(f for f in result.flags if not (f == GRANULAR and sight.is_granular)))
+        flags = tuple(flag for flag in result.flags if not (flag == GRANULAR and sight.is_granular))
+        return replace(result, flags=flags), plain
 
     def _is_unusual(self, sight: Sight, result: Result) -> bool:
+        change = sight.fixtures.change(self._glimpse)
         return (
             result.count > UNUSUAL_PEOPLE * sight.most_people
-            or sight.fixtures.changed_share(self._glimpse) > sight.most_changed + UNUSUAL_CHANGE
+            or change.share > sight.most_changed + UNUSUAL_CHANGE
+            or (sight.most_grain is not None and change.grain > sight.most_grain)
         )
 
     def _without_fixtures(self, sight: Sight, result: Result) -> Result:

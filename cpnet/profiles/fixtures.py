@@ -7,13 +7,14 @@ So whoever stands in front of a fixture, or anywhere else, is counted in full.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
 from cpnet.media.pictures import Floats
-from cpnet.profiles.glimpse import COLUMNS, ROWS, Glimpse
+from cpnet.profiles.glimpse import BLOCK_PX, COLUMNS, ROWS, Glimpse
 
 Mask = NDArray[np.bool_]
 LIKE, NOISE_VARIANCE = 0.5, 4.0
@@ -25,6 +26,15 @@ NEGLIGIBLE = 2e-5
 # By a window's side in blocks: with less than this share of its density left, a fixture of a few people is gone.
 LEFT_SHARES = {11: 0.2, 31: 0.5}
 FEW_PEOPLE, CHANGED_SHARE, GONE_SHARE = 3.0, 0.3, 0.02
+
+
+class Change(NamedTuple):
+    """How a frame differs from the empty view."""
+
+    share: float
+    """Of the frame."""
+    grain: float
+    """The strongest fine texture among what is new. A distant crowd has more than near people do."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +53,11 @@ class Fixtures:
         surplus[blocks] = np.minimum(counted[blocks], self.people[blocks]) * is_unchanged
         return surplus
 
-    def changed_share(self, glimpse: Glimpse) -> float:
-        """Return the share of a frame that differs from the empty view."""
-        return float(1 - _are_alike(glimpse.textures(), self.empty).mean())
+    def change(self, glimpse: Glimpse) -> Change:
+        """Measure how a frame differs from the empty view."""
+        has_changed = ~_are_alike(textures := glimpse.textures(), self.empty)
+        grain = np.abs(np.diff(np.diff(textures.reshape(-1, BLOCK_PX, BLOCK_PX), axis=1))).mean(axis=(1, 2))
+        return Change(float(has_changed.mean()), float(_around(grain * has_changed, 3).max()))
 
     @cached_property
     def _blocks(self) -> NDArray[np.intp]:

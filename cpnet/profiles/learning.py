@@ -11,16 +11,15 @@ from cpnet.errors import CpnetError
 from cpnet.maps.doubts import GRANULAR
 from cpnet.maps.drawing import overlay
 from cpnet.maps.regions import Region
-from cpnet.media.pictures import DEFAULT_MAX_SIDE, Floats, Picture, Pixels
+from cpnet.media.pictures import Floats, Picture, Pixels
 from cpnet.profiles.counting import has_moved
-from cpnet.profiles.fixtures import EmptyView
+from cpnet.profiles.fixtures import EmptyView, Fixtures
 from cpnet.profiles.glimpse import COLUMNS, ROWS, Glimpse, Light, people_by_block
 from cpnet.profiles.landmarks import Match, edges_of, learn_landmarks
 from cpnet.profiles.profile import Sight
+from cpnet.profiles.scales import SCALES, is_large, least_scale, share_at_the_limit
 
 MIN_FRAMES = 12
-SCALES = (1.0, 0.5, 0.7, 1.4, 2.0)
-MIN_SCALED_PX = 200
 FIXED_SHARE = 0.6
 # Any view gets a little stray density. Where people are missed it makes up for some, so only more than that goes.
 STRAY_SHARE = 0.1
@@ -41,6 +40,7 @@ class Observation:
     people: dict[float, Floats]
     """By scale, the people in each block."""
     thumbnail: Pixels
+    is_large: bool
 
     @classmethod
     def of(cls, counter: Counter, picture: Picture, region: Region | None, scales: Iterable[float]) -> "Observation":
@@ -48,7 +48,7 @@ class Observation:
         (result,) = counter.count_pictures([picture], [region])
         (thumbnail := Image.fromarray(picture.pixels)).thumbnail((PICTURE_PX, PICTURE_PX))
         people = {1.0: people_by_block(result.density)}
-        observation = cls(Glimpse.of(picture.pixels), result.flags, people, np.asarray(thumbnail))
+        observation = cls(Glimpse.of(picture.pixels), result.flags, people, np.asarray(thumbnail), is_large(picture))
         observation.count_at(scales, counter, picture, region)
         return observation
 
@@ -59,8 +59,11 @@ class Observation:
 
     def count(self, sight: Sight) -> float:
         """Return what the frame counts with a sight whose view it shows."""
-        people = self.people[sight.scale]
-        return sight.gained(float((people - sight.fixtures.surplus(self.glimpse, people)).sum()))
+        return sight.gained(float(self.moving(sight.fixtures, sight.scale).sum()))
+
+    def moving(self, fixtures: Fixtures, scale: float) -> Floats:
+        """Return the people in each block, less the fixtures."""
+        return self.people[scale] - fixtures.surplus(self.glimpse, self.people[scale])
 
     def raw_count(self, sight: Sight | None) -> float | None:
         """Return what the frame counts with that sight, or with none; None if it shows the camera moved."""
@@ -84,12 +87,6 @@ class Observation:
         return has_moved(match, usual, self.glimpse.light, self.flags, self.people[1])
 
 
-def useful_scales(counter: Counter, picture: Picture) -> list[float]:
-    """List the scales at which a frame is neither tiny nor too slow to count."""
-    height, width = np.multiply(picture.pixels.shape[:2], counter.enlargement(picture))
-    return [s for s in SCALES if s == 1 or MIN_SCALED_PX**2 <= s**2 * height * width <= 1.01 * DEFAULT_MAX_SIDE**2]
-
-
 class Footage:
     """Frames of one camera. It raises NotLearntError unless most of them show one fixed view."""
 
@@ -111,21 +108,30 @@ class Footage:
         self.evidence = shown + [own for own, match in zip(usable, matches, strict=True) if match is Match.UNKNOWN]
         self._empty = EmptyView([own.glimpse for own in self.evidence], np.arange(len(self.evidence)) < len(shown))
 
-    def sights(self) -> list[Sight]:
-        """List the ways to count the camera. The first is the one to take without labels."""
+    def sights(self, may_shrink: bool = False) -> list[Sight]:
+        """List the ways to count the camera. The first is the one to take without labels.
+
+        With `may_shrink`, that counts large frames at a smaller scale, if their counts stay the same.
+        """
+        scales = [scale for scale in SCALES if all(scale in own.people for own in self.evidence)]
+        fixtures = {s: self._empty.fixtures(np.array([own.people[s] for own in self.evidence])) for s in scales}
+        moving = {s: np.array([own.moving(fixtures[s], s) for own in self._shown]) for s in scales}
+        first = least_scale(moving) if may_shrink and all(own.is_large for own in self._shown) else 1
         found = []
-        for scale in (scale for scale in SCALES if all(scale in own.people for own in self.evidence)):
-            fixtures = self._empty.fixtures(np.array([own.people[scale] for own in self.evidence]))
+        for scale in sorted(scales, key=lambda scale: scale != first):
             counted = np.array([own.people[scale].sum() for own in self._shown])
-            surplus = np.array([fixtures.surplus(own.glimpse, own.people[scale]).sum() for own in self._shown])
-            changed = max(fixtures.changed_share(own.glimpse) for own in self._shown)
-            is_granular = bool(np.mean([GRANULAR in own.flags for own in self.evidence]) > ALWAYS)
-            most = float((counted - surplus).max())
-            found.append(sight := Sight(self._landmarks, fixtures, self._light, scale, most, changed, is_granular))
-            if surplus.sum() <= STRAY_SHARE * counted.sum():
-                kept = replace(fixtures, people=np.zeros_like(fixtures.people))
+            found.append(sight := self._sight(fixtures[scale], scale, float(moving[scale].sum(axis=1).max())))
+            stray_share = max(STRAY_SHARE, share_at_the_limit(moving) if scale == 1 else 0)
+            if moving[scale].sum() >= (1 - stray_share) * counted.sum():
+                kept = replace(sight.fixtures, people=np.zeros_like(sight.fixtures.people))
                 found.insert(-1, replace(sight, fixtures=kept, most_people=float(counted.max())))
         return found
+
+    def _sight(self, fixtures: Fixtures, scale: float, most_people: float) -> Sight:
+        changed, grain = np.max([fixtures.change(own.glimpse) for own in self._shown], axis=0).tolist()
+        is_granular = bool(np.mean([GRANULAR in own.flags for own in self.evidence]) > ALWAYS)
+        seen = (self._landmarks, fixtures, self._light, scale, most_people, changed, is_granular)
+        return Sight(*seen, most_grain=grain if scale < 1 else None)
 
     def typical(self, number: int) -> list[Observation]:
         """Pick frames of the view, evenly from the emptiest to the fullest."""

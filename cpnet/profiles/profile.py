@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,7 @@ from cpnet.profiles.fixtures import Fixtures
 from cpnet.profiles.glimpse import Light
 from cpnet.profiles.landmarks import Landmarks
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NEVER_CHECKED = "never checked"
 MOVED = "moved"
 DISPUTED_ABOVE = 0.3
@@ -40,6 +40,8 @@ class Sight:
     """The view itself is, so that is no sign of a distant crowd."""
     gain: Curve | None = None
     """What brings its counts to the teacher's."""
+    most_grain: float | None = None
+    """A frame that changes with more may hold a crowd that is too distant for a scale below 1."""
 
     def gained(self, count: float) -> float:
         """Apply the gain, if it has one."""
@@ -53,7 +55,8 @@ class Sight:
     def arrays(self) -> dict[str, np.ndarray]:
         """Return its large parts, for the file."""
         edges = self.landmarks.edges.view(np.float32)
-        return {"edges": edges, "empty": self.fixtures.empty, "people": self.fixtures.people}
+        grain = {} if self.most_grain is None else {"grain": np.array(self.most_grain)}
+        return {"edges": edges, "empty": self.fixtures.empty, "people": self.fixtures.people, **grain}
 
     def facts(self) -> list[object]:
         """Return its small parts, for the file."""
@@ -126,6 +129,7 @@ def parse_profile(content: bytes, where: str) -> Profile:
         usual, light, scale, most_people, most_changed, is_granular, *gain = facts["sight"]
         view = (Landmarks(arrays["edges"].view(np.complex64), usual), Fixtures(arrays["empty"], arrays["people"]))
         sight = Sight(*view, Light(**light), scale, most_people, most_changed, is_granular, *map(_curve, gain))
+        sight = replace(sight, most_grain=float(arrays["grain"])) if "grain" in arrays else sight
     if stored := facts["correction"]:
         checked_on = date.fromisoformat(stored["checked_on"])
         correction = Correction(**stored | {"curve": _curve(stored["curve"]), "checked_on": checked_on})

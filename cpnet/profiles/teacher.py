@@ -45,9 +45,10 @@ def teacher_beside(counter: Counter) -> Counter | CpnetError:
         return error
 
 
-def frames_to_teach(teacher: Counter, picture: Picture) -> int:
-    """Return how many frames of this size the teacher has time for."""
-    return int(np.clip(BUDGET_PIXELS // (picture.pixels[..., 0].size * teacher.enlargement(picture) ** 2), *FRAMES))
+def frames_to_teach(teacher: Counter, picture: Picture, scale: float) -> int:
+    """Return how many frames of this size the teacher has time for, at this scale."""
+    pixels = picture.pixels[..., 0].size * (teacher.enlargement(picture) * scale) ** 2
+    return int(np.clip(BUDGET_PIXELS // pixels, *FRAMES))
 
 
 @dataclass(frozen=True)

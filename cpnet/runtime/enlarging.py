@@ -23,7 +23,8 @@ def enlarged(pixels: Pixels, factor: float) -> Pixels:
     if factor == 1:
         return pixels
     size = [math.ceil(side * factor) for side in pixels.shape[1::-1]]
-    return np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+    # The gap lets halving be a plain mean of four pixels, which is several times as quick.
+    return np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=1))
 
 
 def _regridded(density: Floats, pixels: Pixels, factor: float) -> Floats:

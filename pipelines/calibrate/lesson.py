@@ -15,8 +15,9 @@ from cpnet.media.pictures import Picture, encoded
 from cpnet.media.quality import frame_hash
 from cpnet.profiles.correction import MIN_CHECKS, Correction, learn_correction
 from cpnet.profiles.landmarks import Match
-from cpnet.profiles.learning import Footage, NotLearntError, Observation, useful_scales
+from cpnet.profiles.learning import Footage, NotLearntError, Observation
 from cpnet.profiles.profile import Profile, Sight
+from cpnet.profiles.scales import telling_scales, useful_scales
 from cpnet.threads import map_in_threads
 from pipelines.calibrate.places import Fetcher, Place, spanned
 from pipelines.calibrate.second_opinion import with_teacher
@@ -41,7 +42,8 @@ class Lesson:
     """Then nothing is learnt from footage that is untimed or brief."""
     shown: dict[str, Place] = field(default_factory=dict)
     """By name, the counted frames of checks that do not yet know theirs."""
-    has_teacher: bool = False
+    is_student: bool = False
+    """The model was not trained for its cameras, so a teacher or another scale may suit them better."""
 
 
 @dataclass
@@ -89,14 +91,14 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
         return learnt
     try:
         footage = Footage([own.observation for own in seen])
-        sight, correction = _chosen(footage.sights(), checked)
+        sight, correction = _chosen(footage.sights(may_shrink=lesson.is_student), checked)
         if earlier and lesson.earlier and lesson.earlier.correction and not correction and footage.fits(earlier):
             raise NotLearntError("its checked frames are gone, and a new profile would lose their correction")
     except NotLearntError as error:
         learnt.refusal = str(error)
     else:
         disagreement = None
-        if lesson.has_teacher and not correction:
+        if lesson.is_student and not correction:
             again = partial(_fetch_again, fetch, {own.observation: own.place for own in seen})
             sight, disagreement, learnt.untaught = with_teacher(counter, region, footage, sight, again)
         learnt.profile = Profile(lesson.camera, lesson.settings, sight, correction, disagreement)
@@ -130,7 +132,8 @@ def _observe(
         if not (fetched := fetch(place)):
             return None
         picture, time = fetched
-        scales = useful_scales(counter, picture) + earlier_scales if len(lesson.checks) >= MIN_CHECKS else []
+        is_checked = len(lesson.checks) >= MIN_CHECKS
+        scales = useful_scales(counter, picture) + earlier_scales if is_checked else telling_scales(counter, picture)
         return _Seen(Observation.of(counter, picture, region, scales), time, frame_hash(picture.pixels), place)
 
     of_checks = [Place(*check[:3], frame_hash=check.frame_hash) for check in lesson.checks]

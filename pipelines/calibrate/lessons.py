@@ -34,7 +34,7 @@ def learn_all(job: Job, weights: dict[str, Weights], lessons: Sequence[Lesson]) 
         done = 0
         for model in sorted({job.model_named(lesson.camera).name for lesson in lessons}):
             own = [lesson for lesson in lessons if job.model_named(lesson.camera).name == model]
-            own = [replace(lesson, has_teacher=is_student(weights[model])) for lesson in own]
+            own = [replace(lesson, is_student=is_student(weights[model])) for lesson in own]
             load = partial(Counter, weights[model], exact=job.model.exact)
             reads = [lesson.places[0].file for lesson in own if lesson.places]
             limits = LOCAL_CAMERAS[job.execution.engine]

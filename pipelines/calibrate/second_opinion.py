@@ -10,8 +10,9 @@ from cpnet.errors import CpnetError
 from cpnet.maps.regions import Region
 from cpnet.media.pictures import Floats, Picture
 from cpnet.profiles.glimpse import people_by_block
-from cpnet.profiles.learning import Footage, Observation, useful_scales
+from cpnet.profiles.learning import Footage, Observation
 from cpnet.profiles.profile import Sight
+from cpnet.profiles.scales import useful_scales
 from cpnet.profiles.teacher import FRAMES, Opinion, frames_to_teach, teacher_beside
 from cpnet.threads import map_in_threads
 
@@ -37,15 +38,17 @@ def with_teacher(
         return Taught(usual, failure=str(teacher))
 
     def count(frame: Observation) -> Floats | None:
-        picture = fetch(frame)
-        return people_by_block(teacher.count_pictures([picture], [region])[0].density) if picture else None
+        if not (picture := fetch(frame)):
+            return None
+        # People who are large enough to be shrunk for the student are overcounted by the teacher at their own size.
+        return people_by_block(teacher.count_pictures([picture], [region], [usual.scale])[0].density)
 
     def count_at_other_scales(frame: Observation) -> None:
         if picture := fetch(frame):
             frame.count_at(useful_scales(counter, picture), counter, picture, region)
 
     first = fetch(footage.typical(1)[0])
-    frames = footage.typical(frames_to_teach(teacher, first)) if first else []
+    frames = footage.typical(frames_to_teach(teacher, first, usual.scale)) if first else []
     counted = zip(frames, map_in_threads(count, frames, counter.streams), strict=True)
     people = {frame: own for frame, own in counted if own is not None}
     if len(frames := list(people)) < FRAMES[0]:
@@ -53,5 +56,5 @@ def with_teacher(
     opinion, sight = Opinion.of(footage, frames, np.array(list(people.values()))), usual
     if opinion.would_change(usual):
         list(map_in_threads(count_at_other_scales, footage.evidence, counter.streams))
-        sight = opinion.best(footage.sights())
+        sight = opinion.best(footage.sights(may_shrink=True))
     return Taught(sight, opinion.disagreement(sight))

@@ -10,6 +10,7 @@ from cpnet.media.pictures import load_picture
 from cpnet.profiles.counting import count_profiled
 from cpnet.profiles.learning import Footage, NotLearntError, Observation
 from cpnet.profiles.profile import Profile, parse_profile
+from pipelines.datasets.synthetic import draw_people
 from tests.support.cameras import POSTER, SIZE, frame, people_in
 
 
@@ -61,6 +62,36 @@ def test_people_who_stand_still_keep_their_count(counter, present):
 def test_a_scale_that_suits_a_few_people_does_not_lose_a_crowd(counter, sight):
     crowd = frame(99, 150, poster=True)
     assert count(counter, replace(sight, scale=0.5), crowd).count >= count(counter, sight, crowd).count
+
+
+def test_a_small_scale_does_not_lose_a_tight_group_that_adds_little_to_the_count_or_the_change(counter):
+    sights = learn(counter, [frame(n, 2) for n in range(20)], [0.5])
+    small = replace(next(sight for sight in sights if sight.scale == 0.5), most_people=1e3, most_changed=1)
+    draw_people(image := Image.fromarray(frame(99, 2)), POSTER * 0.6, np.random.default_rng(0))
+    pixels = np.array(image)
+    unguarded = count(counter, replace(small, most_grain=None), pixels).count
+    assert count(counter, small, pixels).count > 0.9 * counter(pixels).count > unguarded
+
+
+def seen_as(counter, shares, stray=0.0, is_large=True):
+    """A camera whose moving people count by these shares at each scale, over an even, stray density."""
+    frames = [Observation.of(counter, load_picture(frame(n, 6)), None, []) for n in range(20)]
+    for own in frames:
+        people = np.where(own.people[1] > 0.02, own.people[1], 0)
+        own.people.update({scale: share * people + stray / len(people) for scale, share in shares.items()})
+    return Footage([replace(own, is_large=is_large) for own in frames])
+
+
+@pytest.mark.parametrize(("is_large", "may_shrink", "scale"), [(True, True, 0.5), (False, True, 1), (True, False, 1)])
+def test_only_large_frames_are_shrunk_without_labels(counter, is_large, may_shrink, scale):
+    footage = seen_as(counter, {1: 1, 0.7: 1, 0.5: 1}, is_large=is_large)
+    assert footage.sights(may_shrink)[0].scale == scale
+
+
+@pytest.mark.parametrize(("a_step_down", "stray", "is_left"), [(1, 2, False), (0.6, 2, True), (0.6, 20, False)])
+def test_some_stray_density_is_left_where_it_makes_up_for_missed_people(counter, a_step_down, stray, is_left):
+    sight = seen_as(counter, {1: 1, 0.7: a_step_down}, stray).sights()[0]
+    assert sight.fixtures.people.any() != is_left
 
 
 def zoomed(pixels):
