@@ -11,11 +11,11 @@ from cpnet.training.sources import Decoded
 
 # People label only the heads that they can see. Erasing heads but not their labels teaches overcounting.
 MIN_SPACING_PX = 10.0
-# Down to these, people can still be told apart: once a coarse frame is enlarged, and by their bodies in a thin crowd.
-COARSE_SPACING_PX, THIN_SPACING_PX = 7.0, 4.5
+# Coarse and distant crowds go down to this. If only empty pictures were ever so soft, soft would come to mean empty.
+LEAST_SPACING_PX = 4.5
 FARTHEST_SCALE, DISTANT_SCALE = 1 / 8, 1 / 4
 SHRUNK_SHARE, ENLARGED_SHARE = 0.2, 0.25
-HEAD_RANGE_PX, USUAL_HEAD_PX, MAX_SCALE = (6.0, 64.0), 24.0, 3.0
+HEAD_RANGE_PX, USUAL_HEAD_PX, MAX_SCALE = (6.0, 80.0), 24.0, 3.0
 # Someone who stands alone is known by the body, long after the head is a speck.
 DISTANT_HEAD_RANGE_PX = (3.5, 10.0)
 # In a picture smaller than this, people would vanish. Boxes tell how small they are, so those can go further.
@@ -54,10 +54,10 @@ def _crowd_scale(usual: float, spacing_px: float, rng: np.random.Generator) -> f
 
 
 def _distant_scale(usual: float, spacing_px: float, least: float, rng: np.random.Generator) -> float:
-    """A thin crowd's people become a few pixels tall. A dense crowd is distant as it is."""
-    smallest = max(FARTHEST_SCALE, THIN_SPACING_PX / spacing_px)
-    thin = smallest * (DISTANT_SCALE / smallest) ** rng.random() ** 2
-    return float(min(usual, max(least, thin if smallest <= DISTANT_SCALE else MIN_SPACING_PX / spacing_px)))
+    """A thin crowd's people become a few pixels tall, and a dense crowd's heads a few pixels apart."""
+    smallest = max(FARTHEST_SCALE, LEAST_SPACING_PX / spacing_px)
+    largest = max(DISTANT_SCALE, MIN_SPACING_PX / spacing_px)
+    return float(min(usual, max(least, smallest * (largest / smallest) ** rng.random() ** 2)))
 
 
 def random_stretch(rng: np.random.Generator) -> Floats:
@@ -86,12 +86,12 @@ def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> 
         image = _with_pale_darks(image, rng)
     if rng.random() < 0.6:
         image = _retoned(image, rng)
-    if rng.random() < 0.18:
+    if rng.random() < 0.25:
         image = _in_grey(image, rng)
     # A coarse camera adds its noise and compression first, and counting then enlarges them too.
-    if rng.random() < 0.3 and (factor := rng.uniform(1.2, 3)) < spacing_px / COARSE_SPACING_PX:
+    if rng.random() < 0.3 and (factor := min(rng.uniform(1.2, 3), spacing_px / LEAST_SPACING_PX)) > 1:
         image = image.resize(np.ceil(np.array(size) / factor).astype(int).tolist(), Image.Resampling.BICUBIC)
-    if rng.random() < 0.06 and (smear_px := rng.uniform(0.5, 3)) < spacing_px / MIN_SPACING_PX:
+    if rng.random() < 0.1 and (smear_px := min(rng.uniform(0.5, 3), spacing_px / MIN_SPACING_PX)):
         image = image.filter(ImageFilter.BoxBlur((smear_px, smear_px * rng.random())))
     if rng.random() < 0.1:
         image = image.filter(ImageFilter.UnsharpMask(rng.uniform(0.8, 2), int(rng.integers(50, 200)), 0))

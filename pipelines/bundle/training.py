@@ -45,6 +45,7 @@ class Bundled:
 
 
 WIDE_BATCH = {"normalisation_steps": 10**9}
+LITE_STRAY = {"stray_weight": 2.0}
 MODELS = {
     "cpnet-large": Bundled(
         "large",
@@ -53,13 +54,13 @@ MODELS = {
     ),
     "cpnet-lite": Bundled(
         "lite",
-        WIDE_BATCH | {"batch_size": 48, "learning_rate": 1e-3, "stray_weight": 2.5},
-        {
+        WIDE_BATCH | LITE_STRAY | {"batch_size": 48, "learning_rate": 1e-3},
+        LITE_STRAY
+        | {
             "batch_size": 8,
             "crop_hw": (448, 448),
             "learning_rate": 2e-4,
-            "stray_weight": 2.5,
-            "max_crop_norm": 8.0,
+            "max_crop_norm": 12.0,
             # Its gradients would take a sixth of each step.
             "frozen": ("front.blocks.0",),
         },
@@ -95,8 +96,10 @@ def plan(model: str, examples: list[Example], minutes: float, initial: Weights |
     """Fit a bundled model's recipe to this machine and this time."""
     bundled = MODELS[model]
     overrides: dict[str, Any] = ENDLESS | {"shares": {name: source.share for name, source in SOURCES.items()}}
-    overrides |= bundled.on_cpu if best_device().type == "cpu" else {} if initial else bundled.on_gpu
+    overrides |= bundled.on_cpu if best_device().type == "cpu" else bundled.on_gpu
     if initial:
+        # Its normalisation stays frozen: the weights have been trained to those statistics.
+        overrides["normalisation_steps"] = 0
         initial = _cut_to(find_recipe(bundled.recipe).architecture, initial)
         overrides["seed"] = initial.training["steps"]  # Or it would be shown the same crops again.
     setup = Setup(Method(bundled.recipe, overrides, minutes), examples, DEFAULT_MAX_SIDE, initial)

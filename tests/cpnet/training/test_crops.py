@@ -37,8 +37,20 @@ def test_distant_views_shrink_a_crowd_only_as_far_as_its_people_stay_apart(spaci
     rng = np.random.default_rng(0)
     crowd = Decoded(np.zeros((768, 1024, 3), np.uint8), np.zeros((9, 2)), spacing_px, 1, None, None, None)
     scales = np.array([augment.random_scale(crowd, True, rng) for _ in range(100)])
-    assert (scales * spacing_px).min() >= min(spacing_px, augment.THIN_SPACING_PX)
-    assert (scales.max() <= 1 / 4) == (spacing_px > 18)
+    assert (scales * spacing_px).min() >= min(spacing_px, augment.LEAST_SPACING_PX)
+    assert scales.max() <= max(1 / 4, augment.MIN_SPACING_PX / spacing_px)
+    assert scales.min() < max(1.1 / 6, 5 / spacing_px)
+
+
+def test_a_dense_crowd_is_made_coarse_about_as_often_as_an_empty_picture():
+    stripes = Image.fromarray(np.tile(np.uint8([0, 255]), (32, 16))).convert("RGB")
+
+    def softened(spacing_px):
+        rng = np.random.default_rng(0)
+        images = (np.asarray(augment.degrade(stripes, spacing_px, rng), float) for _ in range(400))
+        return np.mean([np.abs(np.diff(own, axis=1)).mean() < 30 for own in images])
+
+    assert softened(8) > 0.7 * softened(np.inf) > 0.1
 
 
 @pytest.mark.parametrize(("distant", "wanted"), [(False, augment.HEAD_RANGE_PX), (True, augment.DISTANT_HEAD_RANGE_PX)])
