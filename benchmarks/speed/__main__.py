@@ -10,7 +10,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import bulk, calibrated, learning, single, video
+from benchmarks.speed import bulk, calibrated, chores, learning, single, video
 from benchmarks.speed.common import Bench
 from cpnet.runtime.hardware import best_device, cores, has_bfloat16, has_vnni
 from pipelines.cluster.environment import quieten_libraries
@@ -19,7 +19,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(single.api, single.cold, bulk.stills, bulk.sources, video.video, calibrated.calibrated, single.large),
-        *(learning.density, learning.feeding, learning.commands, single.gpu),
+        *(learning.density, learning.feeding, learning.commands, chores.chores, single.gpu),
     )
 }
 

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -52,14 +53,20 @@ def pack_coarse(density: Floats, grid: Grid, counted: Region | None) -> bytes:
     return _checksum(counted) + zlib.compress((cells * COARSE_TOTAL / (cells.sum() or 1)).astype("<f2").tobytes())
 
 
+def check_coarse(packed: bytes, counted: Region | None) -> None:
+    """Raise UsageError unless a stored coarse map is of this counted region."""
+    if not packed.startswith(_checksum(counted)):
+        raise UsageError("it was counted with another `roi` or `exclude`, and only zones can be redrawn")
+
+
 def unpack_coarse(packed: bytes, count: float, counted: Region | None) -> Floats:
     """Rebuild a stored coarse map, as (48, 64) people per cell that sum to `count`."""
-    if not packed.startswith(checksum := _checksum(counted)):
-        raise UsageError("it was counted with another `roi` or `exclude`, and only zones can be redrawn")
-    shares = np.frombuffer(zlib.decompress(packed[len(checksum) :]), "<f2").astype(np.float32).reshape(COARSE.shape)
-    return np.asarray(shares * count / (shares.sum() or 1), np.float32)
+    check_coarse(packed, counted)
+    shares = np.frombuffer(zlib.decompress(packed[len(_checksum(counted)) :]), "<f2").astype(np.float32)
+    return np.asarray(shares * (count / (shares.sum() or 1)), np.float32).reshape(COARSE.shape)
 
 
+@lru_cache(maxsize=256)
 def _checksum(counted: Region | None) -> bytes:
     """Of its bounds, area and centre, which do not depend on how a library orders corners."""
     shape = counted.shape if counted else FRAME

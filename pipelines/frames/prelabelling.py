@@ -1,12 +1,10 @@
 """Picks varied frames from an archive and writes them, model-labelled, for a person to correct."""
 
-from functools import partial
-
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cpnet.counter import Counter
+from cpnet.counter import Counter, stream_count
 from cpnet.errors import UsageError
 from cpnet.labels.exports import MODEL_LABELLED
 from cpnet.labels.scenes import frame_name
@@ -36,15 +34,21 @@ def prelabel(footage: Footage, model: Model, frames: int, out: str) -> int:
     chosen = [units[rank] for rank in range(frames) for units in ranked if rank < len(units)][:frames]
     if not chosen:
         raise UsageError(f"{', '.join(job.footage.sources)} holds no readable frame that is neither dark nor blank")
-    counters = {name: Counter(weights) for name, weights in models.items()}
+    counters = {name: Counter(weights).in_streams for name, weights in models.items()}
+
+    def label(unit: Unit) -> Annotation | None:
+        if not (frame := decode_frame(job, unit)):
+            return None
+        row, pixels = frame.row, frame.picture.pixels
+        name = f"{frame_name(row['camera'], row['source'], row['timestamp'], row['offset_s'])}.jpg"
+        storage.write(f"{out}/images/{name}", encoded(Image.fromarray(pixels), quality=95, subsampling=0))
+        points_xy = counters[row["model"]](pixels, frame.view.counted).points().tolist()
+        return Annotation.of_points(name, (pixels.shape[1], pixels.shape[0]), points_xy)
+
     images = []
     with progress("Labelling") as update:
-        for frame in filter(None, map_in_threads(partial(decode_frame, job), chosen)):
-            row, pixels = frame.row, frame.picture.pixels
-            name = f"{frame_name(row['camera'], row['source'], row['timestamp'], row['offset_s'])}.jpg"
-            storage.write(f"{out}/images/{name}", encoded(Image.fromarray(pixels), quality=95, subsampling=0))
-            points_xy = counters[row["model"]](pixels, frame.view.counted).points().tolist()
-            images.append(Annotation.of_points(name, (pixels.shape[1], pixels.shape[0]), points_xy))
+        for image in filter(None, map_in_threads(label, chosen, stream_count())):
+            images.append(image)
             update(len(images) / len(chosen), f"{len(images)} of {len(chosen)} frames")
     storage.write(f"{out}/{MODEL_LABELLED}.cvat.xml", cvat.write(images))
     storage.write(f"{out}/{MODEL_LABELLED}.label-studio.json", label_studio.write(images, job.model.name))
@@ -59,7 +63,7 @@ def _most_varied_first(job: Job, units: list[Unit]) -> list[Unit]:
         frame = decode_frame(job, unit)
         if not frame or frame.row["flags"] or frame_flags(frame.picture.pixels):
             return None
-        return np.asarray(Image.fromarray(frame.picture.pixels).resize(THUMBNAIL), np.float32).ravel()
+        return np.asarray(Image.fromarray(frame.picture.pixels).resize(THUMBNAIL, reducing_gap=2), np.float32).ravel()
 
     usable = [(unit, seen) for unit, seen in zip(units, map_in_threads(look, units), strict=True) if seen is not None]
     looks = np.array([seen for _, seen in usable])

@@ -6,8 +6,7 @@ import pyarrow as pa
 
 from cpnet.cameras.config import Cameras
 from cpnet.errors import UsageError
-from cpnet.maps.zone_counts import COARSE, count_zones, unpack_coarse
-from cpnet.media.pictures import Floats
+from cpnet.maps.zone_counts import COARSE, check_coarse, count_zones, unpack_coarse
 from cpnet.media.times import Window
 from pipelines.footage.cameras_file import read_cameras
 from pipelines.footage.kinds import Kind, kind_of
@@ -28,8 +27,8 @@ def rezone(folder: str, cameras_file: str, since: str | None, until: str | None)
     lacking = sum(map(len, table.scan(["camera"], f"{counted} AND density IS NULL")))
     redrawable = f"({counted} AND density IS NOT NULL) IS TRUE"
     days, redrawn = set(), 0
-    for row in table.rows(f"{counted} AND density IS NOT NULL", ["path_day", "source", "camera", "count", "density"]):
-        _density(row, cameras)  # Any refusal comes before any change.
+    for row in table.rows(f"{counted} AND density IS NOT NULL", ["path_day", "source", "camera", "density"]):
+        _check(row, cameras)  # Any refusal comes before any change.
         days.add(row["path_day"])
     for day in sorted(days):
         in_day = sql_in("path_day", [day])
@@ -49,9 +48,10 @@ def rezone(folder: str, cameras_file: str, since: str | None, until: str | None)
 
 def _rezoned(batch: pa.RecordBatch, cameras: Cameras) -> pa.RecordBatch:
     zones = []
-    for row in batch.select(["source", "camera", "count", "density"]).to_pylist():
+    for row in batch.select(["camera", "count", "density"]).to_pylist():
         view = cameras.named[row["camera"]].view
-        zones.append(count_zones(_density(row, cameras), COARSE, view.zones, view.counted))
+        density = unpack_coarse(row["density"], row["count"], view.counted)
+        zones.append(count_zones(density, COARSE, view.zones, view.counted))
     field = SCHEMA.field("zones")
     return batch.set_column(SCHEMA.get_field_index("zones"), field, pa.array(zones, field.type))
 
@@ -71,8 +71,8 @@ def _renewed(batch: pa.RecordBatch, files: set[str], cameras: Cameras) -> pa.Rec
     return batch.set_column(SCHEMA.get_field_index("settings"), "settings", pa.array(hashes, pa.string()))
 
 
-def _density(row: Row, cameras: Cameras) -> Floats:
+def _check(row: Row, cameras: Cameras) -> None:
     try:
-        return unpack_coarse(row["density"], row["count"], cameras.named[row["camera"]].view.counted)
+        check_coarse(row["density"], cameras.named[row["camera"]].view.counted)
     except UsageError as error:
         raise UsageError(f"{row['source']}: {error}; choose a later period with --since") from None
