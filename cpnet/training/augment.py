@@ -86,7 +86,9 @@ def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> 
         image = _with_pale_darks(image, rng)
     if rng.random() < 0.6:
         image = _retoned(image, rng)
-    if rng.random() < 0.25:
+    if is_bleached := rng.random() < 0.12:
+        image = _bleached(image, rng)
+    if rng.random() < (0.6 if is_bleached else 0.25):
         image = _in_grey(image, rng)
     # A coarse camera adds its noise and compression first, and counting then enlarges them too.
     if rng.random() < 0.3 and (factor := min(rng.uniform(1.2, 3), spacing_px / LEAST_SPACING_PX)) > 1:
@@ -95,8 +97,8 @@ def degrade(image: Image.Image, spacing_px: float, rng: np.random.Generator) -> 
         image = image.filter(ImageFilter.BoxBlur((smear_px, smear_px * rng.random())))
     if rng.random() < 0.1:
         image = image.filter(ImageFilter.UnsharpMask(rng.uniform(0.8, 2), int(rng.integers(50, 200)), 0))
-    if rng.random() < 0.1:
-        image = with_noise(image, rng.uniform(2, 12), rng)
+    if rng.random() < 0.2:
+        image = with_noise(image, rng.uniform(2, 16), rng)
     if rng.random() < 0.4:
         image = _compressed(image, rng.integers(8 if spacing_px > 2 * MIN_SPACING_PX else 20, 85))
     return image.resize(size, Image.Resampling.BILINEAR)
@@ -121,6 +123,13 @@ def _retoned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     black = rng.uniform(-0.05, 0.15) * exposure
     curves = black + (gains - black) * np.linspace(0, 1, 256) ** (2 ** rng.uniform(-0.5, 0.5))
     return image.point(np.rint(np.clip(curves, 0, 1) * 255).astype(int).ravel().tolist())
+
+
+def _bleached(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """In white clothes or a hard light, a crowd is dark dots on a pale ground, much like the patterns of nobody."""
+    black, white = np.percentile(np.asarray(image)[::4, ::4], [rng.uniform(3, 20), rng.uniform(40, 75)])
+    curve = (np.arange(256) - black) / max(white - black, 40) * rng.uniform(200, 255)
+    return image.point(np.clip(curve, 0, 250).astype(int).tolist() * 3)
 
 
 def _with_pale_darks(image: Image.Image, rng: np.random.Generator) -> Image.Image:
