@@ -10,12 +10,14 @@ from cpnet.media.pictures import Floats, Pixels
 BLURRED, WASHED_OUT, DISTANT, GRANULAR = DOUBTS = ("blurred", "washed_out", "distant", "granular")
 SAMPLED_ROWS, LEAST_SIDE_PX = 48, 32
 # The contrast across two pixels, as a share of that across eight, in a frame about 1,000 pixels wide.
-BLURRED_BELOW, GRAINY_ABOVE = 0.15, 0.45
+BLURRED_BELOW, GRAINY_ABOVE = 0.15, 0.3
 LEAST_RANGE, WHITE, GLARE_SHARE = 40, 250, 0.6
 BLOCK_CELLS = 4
 CRAMPED_PX2 = 55
 PATCHES, PATCH_PX, GRAIN_STEP = 12, 16, 24
-HALF_THE_FRAME, NEARLY_ALL, SPARSE_PX2 = 0.5, 0.88, 10_000
+HALF_THE_FRAME, NEARLY_ALL = 0.5, 0.88
+# Real crowds that are so grainy seldom leave each person as many pixels.
+SPARSE_PX2 = 600
 
 
 def doubts(pixels: Pixels, density: Floats) -> tuple[str, ...]:

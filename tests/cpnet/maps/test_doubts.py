@@ -27,8 +27,9 @@ def test_each_doubt(change, people_per_cell, flags):
 
 def test_real_crowds_that_count_as_under_half_are_flagged():
     counter = cpnet.load()
-    distant = counter(real_data("ucf_cc_50", "19.jpg"))
-    assert distant.flags or distant.count > 754 / 2
+    for name, people in {"19.jpg": 754, "1.jpg": 4633}.items():
+        result = counter(real_data("ucf_cc_50", name))
+        assert result.flags or result.count > people / 2
     with Image.open(real_data("shanghaitech", "part_A_final", "train_data", "images", "IMG_1.jpg")) as image:
         clear = counter(image)
         assert not clear.flags
