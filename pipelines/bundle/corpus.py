@@ -19,6 +19,7 @@ from cpnet.maps.regions import FRAME, Region
 from cpnet.media.pictures import DEFAULT_MAX_SIDE, encoded
 from cpnet.threads import map_in_threads
 from pipelines import storage
+from pipelines.bundle.composites import COMPOSITES
 from pipelines.datasets.inventory import read_file, take_inventory
 
 log = logging.getLogger(__name__)
@@ -83,12 +84,14 @@ SOURCES = {
     "scut-head": Source("scut", "voc", 0.09, _is_varied_scut, Meaning("head", "heads")),
     "beijing-brt": Source("brt", "beijing-brt", 0.04, lambda entry: entry.split == "train"),
     "voc-people": Source("voc", "voc", 0.19, lambda e: _is_voc(e) and _has_people(e), BODIES, labels_all=False),
-    "voc-empty": Source("voc", "voc", 0.11, _is_training_empty, BODIES),
+    "voc-empty": Source("voc", "voc", 0.09, _is_training_empty, BODIES),
     # At their own size, its people are too small even for the teacher.
     "hit-uav": Source("uav/normal_xml", "voc", 0.04, lambda e: _number(e) % 4 == 0, BODIES, is_taught=False),
     "coco": Source("coco", "coco", 0.04, meaning=BODIES),
     "bsds500": Source("bsds/BSDS500/data/images", "unlabelled", 0.04),
     "no-people": Source("empty/train", "no-people", 0.02, max_side=1024),
+    # Made from the folder's cut-outs and the pictures of "voc-empty", which must come before it.
+    COMPOSITES: Source("coco/panoptic_segmentation", COMPOSITES, 0.11, is_taught=False),
 }
 
 

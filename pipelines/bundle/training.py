@@ -4,11 +4,12 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cpnet.errors import UsageError
-from cpnet.examples import Example
+from cpnet.examples import Example, select_split
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
 from cpnet.network.architecture import Architecture
 from cpnet.network.model import CPNet
@@ -21,6 +22,7 @@ from cpnet.training.recipes import find_recipe
 from cpnet.training.setup import Method, Setup
 from cpnet.training.state import CHECKPOINT_FILE
 from cpnet.weights import Weights, encode_weights, parse_weights
+from pipelines.bundle.composites import COMPOSITES, composites, read_cut_outs
 from pipelines.bundle.corpus import SOURCES, examples_of, is_mislabelled
 from pipelines.datasets.parquet import is_prepared, read_prepared, write_prepared
 from pipelines.datasets.teacher import with_teacher
@@ -75,11 +77,18 @@ MODELS = {
 
 def corpus(data: str, work: Path, teacher: Weights | None) -> list[Example]:
     """Prepare each source under `work`, unless it is there already, and add the teacher's maps."""
-    examples = []
+    examples: list[Example] = []
+
+    def make(name: str) -> Iterator[Example]:
+        if name != COMPOSITES:
+            return examples_of(name, data)
+        empty = [example for example in select_split(examples, "train") if example.dataset == "voc-empty"]
+        return composites(read_cut_outs(Path(data, SOURCES[name].folder)), empty)
+
     for name, source in SOURCES.items():
-        own = _kept(work / "prepared" / name, lambda: examples_of(name, data))  # noqa: B023 (called at once)
+        own = _kept(work / "prepared" / name, partial(make, name))
         if teacher and source.is_taught:
-            own = _kept(work / teacher.name / name, lambda: with_teacher(own, teacher))  # noqa: B023
+            own = _kept(work / teacher.name / name, partial(with_teacher, own, teacher))
         # Without a teacher, these have nothing to learn from.
         examples += [example for example in own if example.taught or not example.is_unlabelled]
     return examples
