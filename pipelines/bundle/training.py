@@ -56,7 +56,7 @@ MODELS = {
     ),
     "cpnet-lite": Bundled(
         "lite",
-        WIDE_BATCH | LITE_STRAY | {"batch_size": 48, "learning_rate": 1e-3},
+        WIDE_BATCH | LITE_STRAY | {"batch_size": 48, "learning_rate": 6e-4},
         LITE_STRAY
         | {
             "batch_size": 8,
@@ -70,7 +70,7 @@ MODELS = {
     "cpnet": Bundled(
         "general",
         WIDE_BATCH
-        | {"batch_size": 24, "learning_rate": 8e-4, "crop_hw": (384, 384), "train_front": True, "front_rate": 0.25},
+        | {"batch_size": 24, "learning_rate": 5e-4, "crop_hw": (384, 384), "train_front": True, "front_rate": 0.25},
     ),
 }
 
