@@ -60,7 +60,7 @@ class Setup:
         """Build the network that training starts from."""
         return self._initial.network() if self._initial else fresh_network(self.recipe)
 
-    def weights_file(self, tensors: Mapping[str, Tensor], step: int, mae: float) -> bytes:
+    def weights_file(self, tensors: Mapping[str, Tensor], step: int, mae: float | None) -> bytes:
         """Encode a checkpoint's weights, with their quantisation and a record of every image that they have seen."""
         initial = self._initial
         seen = {example.digest for example in self.training + self.validation}.union(

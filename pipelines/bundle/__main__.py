@@ -11,7 +11,7 @@ from pathlib import Path
 from cpnet import LARGE_MODEL as TEACHER
 from cpnet.errors import CpnetError
 from cpnet.weights import SUFFIX, read_weights
-from pipelines.bundle.training import ENCODED_CROPS, MODELS, corpus, plan, train
+from pipelines.bundle.training import ENCODED_CROPS, MODELS, blended_file, corpus, plan, train
 
 
 def main() -> None:
@@ -23,10 +23,13 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, required=True, help="of training")
     parser.add_argument("--teacher", help=f"a model to distil, such as {TEACHER}; without it, only labels teach")
     parser.add_argument("--init", help="a model to go on from")
+    parser.add_argument("--keep", type=float, default=0, help="the share of --init to blend into the new weights")
     parser.add_argument("--crops", type=int, default=ENCODED_CROPS, help=f"for {TEACHER} on a CPU: how many to encode")
     options = parser.parse_args()
     if options.minutes <= 0 or options.crops <= 0:
         parser.error("--minutes and --crops must be above 0")
+    if not 0 <= options.keep < 1 or (options.keep and not options.init):
+        parser.error("--keep must be from 0 to under 1, and needs --init")
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     work = options.work.resolve()
     try:
@@ -37,7 +40,7 @@ def main() -> None:
     except CpnetError as error:
         sys.exit(f"Error: {error}")
     out = work / f"{options.model}{SUFFIX}"
-    out.write_bytes(setup.weights_file(state.best_weights, state.best_step, state.best_mae))
+    out.write_bytes(blended_file(setup, state, options.keep))
     print(f"Wrote {out}")
 
 

@@ -20,7 +20,7 @@ from cpnet.training.encoded import Decoder, EncodedCrops
 from cpnet.training.loop import Trainer
 from cpnet.training.recipes import find_recipe
 from cpnet.training.setup import Method, Setup
-from cpnet.training.state import CHECKPOINT_FILE
+from cpnet.training.state import CHECKPOINT_FILE, TrainingState
 from cpnet.weights import Weights, encode_weights, parse_weights
 from pipelines.bundle.composites import COMPOSITES, composites, read_cut_outs
 from pipelines.bundle.corpus import SOURCES, examples_of, is_mislabelled
@@ -163,6 +163,20 @@ def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
         for name, scores in (step.validation or {}).get("datasets", {}).items():
             log.info(f"Validation on {name}: MAE {scores['mae']:.2f}, bias {scores['bias']:+.2f}")
     return trainer
+
+
+def blended_file(setup: Setup, state: TrainingState, keep: float) -> bytes:
+    """Encode the trained weights, mixed with a share of those that they started from (Wortsman and others, 2022)."""
+    if not keep:
+        return setup.weights_file(state.best_weights, state.best_step, state.best_mae)
+    initial = setup.network().state_dict()
+    tensors = {
+        name: own.lerp(initial[name], keep) if own.is_floating_point() else own
+        for name, own in state.best_weights.items()
+    }
+    setup.origin["kept_of_init"] = keep
+    # The validation was of the weights before they were mixed.
+    return setup.weights_file(tensors, state.best_step, None)
 
 
 def _digest(text: str) -> str:

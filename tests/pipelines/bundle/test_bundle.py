@@ -2,6 +2,7 @@ import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -75,6 +76,16 @@ def test_a_model_goes_on_from_the_layers_that_it_shares_with_a_fuller_one(toy_sp
     assert "earlier" in parse_weights(setup.weights_file(network.state_dict(), 1, 0), "").seen_images
     with pytest.raises(UsageError, match="another network"):
         training.plan("cpnet-lite", toy_splits[0], 1, read_weights("cpnet"))
+
+
+def test_a_share_of_the_first_weights_can_be_kept(toy_splits, toy_model, monkeypatch):
+    monkeypatch.setitem(training.MODELS, "cpnet-lite", training.Bundled("tiny", {}))
+    setup = training.plan("cpnet-lite", toy_splits[0], 1, read_weights(toy_model))
+    first = setup.network().state_dict()
+    state = SimpleNamespace(best_weights={name: 3 * own for name, own in first.items()}, best_step=1, best_mae=2.0)
+    blended = parse_weights(training.blended_file(setup, state, 0.75), "")
+    assert torch.allclose(blended.network().output.weight, 1.5 * first["output.weight"], rtol=1e-2, atol=1e-4)
+    assert (blended.training["kept_of_init"], blended.training["val_mae"]) == (0.75, None)
 
 
 def test_wrong_labels_are_not_trained_on_and_do_not_move_the_split(toy_splits, monkeypatch):
