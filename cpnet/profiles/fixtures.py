@@ -57,7 +57,7 @@ class Fixtures:
         """Measure how a frame differs from the empty view."""
         has_changed = ~_are_alike(textures := glimpse.textures(), self.empty)
         grain = np.abs(np.diff(np.diff(textures.reshape(-1, BLOCK_PX, BLOCK_PX), axis=1))).mean(axis=(1, 2))
-        return Change(float(has_changed.mean()), float(_around(grain * has_changed, 3).max()))
+        return Change(float(has_changed.mean()), float(_around(np.where(has_changed, grain, 0), 3).max()))
 
     @cached_property
     def _blocks(self) -> NDArray[np.intp]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -128,8 +128,9 @@ def parse_profile(content: bytes, where: str) -> Profile:
     if facts["sight"]:
         usual, light, scale, most_people, most_changed, is_granular, *gain = facts["sight"]
         view = (Landmarks(arrays["edges"].view(np.complex64), usual), Fixtures(arrays["empty"], arrays["people"]))
-        sight = Sight(*view, Light(**light), scale, most_people, most_changed, is_granular, *map(_curve, gain))
-        sight = replace(sight, most_grain=float(arrays["grain"])) if "grain" in arrays else sight
+        limits = (most_people, most_changed, is_granular)
+        grain = float(arrays["grain"]) if "grain" in arrays else None
+        sight = Sight(*view, Light(**light), scale, *limits, _curve(*gain) if gain else None, grain)
     if stored := facts["correction"]:
         checked_on = date.fromisoformat(stored["checked_on"])
         correction = Correction(**stored | {"curve": _curve(stored["curve"]), "checked_on": checked_on})

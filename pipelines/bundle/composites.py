@@ -76,7 +76,7 @@ def composites(cut_outs: CutOuts, empty: Sequence[Example]) -> Iterator[Example]
         rng, (width, height) = np.random.default_rng(number), TILE
         image, people = Image.new("RGB", (2 * width, 2 * height)), np.zeros((0, 6))
         for corner in ((0, 0), (width, 0), (0, height), TILE):
-            scene = ImageOps.fit(Image.fromarray(empty[rng.integers(len(empty))].pixels()), TILE)
+            scene = ImageOps.fit(Image.fromarray(empty[int(rng.integers(len(empty)))].pixels()), TILE)
             people = np.vstack([people, *(own + np.tile(corner, 3) for own in _scatter(scene, cut_outs, rng))])
             image.paste(scene, corner)
         content, (heads_xy, corners) = encoded(image, quality=85), np.hsplit(people.astype(np.float32), [2])
@@ -116,10 +116,11 @@ def _figure(cut_out: Image.Image, tall_px: float, exposure: float, rng: np.rando
 
 def _shows(figure: Image.Image, ground: Image.Image) -> bool:
     pixels, behind = np.asarray(figure, np.float32), np.asarray(ground, np.float32)
-    contrast = (np.abs(pixels[..., :3] - behind).mean(axis=2) * pixels[..., 3]).sum() / max(pixels[..., 3].sum(), 1)
+    opaque = max(float(pixels[..., 3].sum()), 1.0)
+    contrast = (np.abs(pixels[..., :3] - behind).mean(axis=2) * pixels[..., 3]).sum() / opaque
     return bool(contrast > LEAST_CONTRAST and behind.std(axis=(0, 1)).mean() < CLUTTER_PER_PX * max(figure.size))
 
 
 def _head_xy(figure: Image.Image) -> np.ndarray:
     top = np.asarray(figure.getchannel("A"), float)[: 1 + int(2 * HEAD_SHARE * figure.height)] + 1e-3
-    return np.array(scipy.ndimage.center_of_mass(top)[::-1]) + 0.5
+    return np.asarray(np.add(scipy.ndimage.center_of_mass(top)[::-1], 0.5))
