@@ -43,25 +43,26 @@ def read_cut_outs(folder: Path) -> CutOuts:
             photo = folder / "images" / path.stem.removeprefix("panoptic_") / labels["file_name"]
             image = Image.open(photo.with_suffix(".jpg")).convert("RGBA")
             for segment in labels["segments_info"]:
-                if segment["category_id"] in things and not segment["iscrowd"]:
-                    own = _cut_out(image, ids == segment["id"])
-                    if segment["category_id"] == PERSON:
-                        found.people.extend(filter(_is_figure, own))
-                    else:
-                        found.things.extend(own)
+                is_single = segment["category_id"] in things and not segment["iscrowd"]
+                if not (is_single and (own := _cut_out(image, ids == segment["id"]))):
+                    continue
+                if segment["category_id"] != PERSON:
+                    found.things.append(own)
+                elif _is_figure(own):
+                    found.people.append(own)
     if not all(found):
         raise UsageError(f"{folder} holds no panoptic segments of COCO, of people and of things")
     return found
 
 
-def _cut_out(image: Image.Image, mask: np.ndarray) -> list[Image.Image]:
+def _cut_out(image: Image.Image, mask: np.ndarray) -> Image.Image | None:
     pieces = np.bincount(scipy.ndimage.label(mask)[0].ravel())[1:]
     # One who stands at the lower edge still shows head and shoulders.
     if not len(pieces) or mask[0].any() or mask[:, [0, -1]].any() or pieces.max() < WHOLE_SHARE * pieces.sum():
-        return []
+        return None
     image.putalpha(Image.fromarray(mask))
     own = image.crop(image.getbbox())
-    return [own] * (max(own.size) >= LEAST_CUT_PX)
+    return own if max(own.size) >= LEAST_CUT_PX else None
 
 
 def _is_figure(person: Image.Image) -> bool:

@@ -166,7 +166,7 @@ def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
 
 
 def blended_file(setup: Setup, state: TrainingState, keep: float) -> bytes:
-    """Encode the trained weights, mixed with a share of those that they started from (Wortsman and others, 2022)."""
+    """Encode the trained weights, mixed with a share of those that they started from."""
     if not keep:
         return setup.weights_file(state.best_weights, state.best_step, state.best_mae)
     initial = setup.network().state_dict()

@@ -9,7 +9,7 @@ from cpnet.threads import map_in_threads
 from cpnet.training.teaching import taught
 from cpnet.weights import Quantisation, Weights
 
-# A target need not keep to --exact, and float32 would take ten times as long on a GPU.
+# A target need not keep to --exact, and float32 is slower.
 ROUGH = Quantisation("bfloat16")
 
 
