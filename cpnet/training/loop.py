@@ -29,6 +29,7 @@ from cpnet.training.optimisers import Optimisers
 from cpnet.training.recipes import Recipe
 from cpnet.training.sources import cache_bytes
 from cpnet.training.state import TrainingState
+from cpnet.training.winograd import Winograd
 
 EPOCH_DECAY = 0.995
 WARM_UP_SHARE = 0.03
@@ -195,7 +196,7 @@ class Trainer:
         return loss.item()
 
     def _loss(self, model: nn.Module, pixels: Tensor, target: Tensor) -> Tensor:
-        with self._autocast():
+        with Winograd() if self.device.type == "cpu" and not self.precision else self._autocast():
             predicted = model(pixels.to(self.device, non_blocking=True))
         known = (target := target.to(self.device, non_blocking=True)) >= 0
         maps = (predicted * known, target * known)

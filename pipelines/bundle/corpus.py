@@ -79,8 +79,8 @@ def _is_varied_scut(entry: Entry) -> bool:
 
 
 SOURCES = {
-    "shanghaitech-a": Source("shanghaitech/part_A_final", "shanghaitech", 0.22, max_side=DEFAULT_MAX_SIDE),
-    "shanghaitech-b": Source("shanghaitech/part_B_final", "shanghaitech", 0.21, max_side=DEFAULT_MAX_SIDE),
+    "shanghaitech-a": Source("shanghaitech/part_A_final", "shanghaitech", 0.25, max_side=DEFAULT_MAX_SIDE),
+    "shanghaitech-b": Source("shanghaitech/part_B_final", "shanghaitech", 0.23, max_side=DEFAULT_MAX_SIDE),
     "scut-head": Source("scut", "voc", 0.09, _is_varied_scut, Meaning("head", "heads")),
     "beijing-brt": Source("brt", "beijing-brt", 0.04, lambda entry: entry.split == "train"),
     "voc-people": Source("voc", "voc", 0.19, lambda e: _is_voc(e) and _has_people(e), BODIES, labels_all=False),
@@ -91,7 +91,7 @@ SOURCES = {
     "bsds500": Source("bsds/BSDS500/data/images", "unlabelled", 0.04),
     "no-people": Source("empty/train", "no-people", 0.02, max_side=1024),
     # Made from the folder's cut-outs and the pictures of "voc-empty", which must come before it.
-    COMPOSITES: Source("coco/panoptic_segmentation", COMPOSITES, 0.11, is_taught=False),
+    COMPOSITES: Source("coco/panoptic_segmentation", COMPOSITES, 0.06, is_taught=False),
 }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from cpnet.errors import UsageError
 from cpnet.examples import Example, select_split
 from cpnet.media.pictures import DEFAULT_MAX_SIDE
-from cpnet.network.architecture import Architecture
+from cpnet.network.architecture import LITE, Architecture
 from cpnet.network.model import CPNet
 from cpnet.runtime.hardware import best_device, cores, keep_freed_memory
 from cpnet.runtime.quantisation import FLOAT32
@@ -30,7 +30,7 @@ from pipelines.datasets.teacher import with_teacher
 log = logging.getLogger(__name__)
 CHECKPOINT_EVERY_S = 60.0
 ENCODED_CROPS = 3600
-# On a CPU, DINOv2 would take an hour over all the validation images.
+# On a CPU, VGG or DINOv2 would take an hour over all the validation images.
 VALIDATION_STEP = 40
 # The clock ends the run. Validation MAE is mostly a few dense crowds' luck, so it does not pick the checkpoint.
 ENDLESS = {"epochs": 10**6, "validate_every": 10**6}
@@ -47,7 +47,7 @@ class Bundled:
 
 
 WIDE_BATCH = {"normalisation_steps": 10**9}
-LITE_STRAY = {"stray_weight": 2.0}
+STRAY = {"stray_weight": 2.0}
 MODELS = {
     "cpnet-large": Bundled(
         "large",
@@ -56,8 +56,8 @@ MODELS = {
     ),
     "cpnet-lite": Bundled(
         "lite",
-        WIDE_BATCH | LITE_STRAY | {"batch_size": 48, "learning_rate": 6e-4},
-        LITE_STRAY
+        WIDE_BATCH | STRAY | {"batch_size": 48, "learning_rate": 6e-4},
+        STRAY
         | {
             "batch_size": 8,
             "crop_hw": (448, 448),
@@ -70,7 +70,9 @@ MODELS = {
     "cpnet": Bundled(
         "general",
         WIDE_BATCH
+        | STRAY
         | {"batch_size": 24, "learning_rate": 5e-4, "crop_hw": (384, 384), "train_front": True, "front_rate": 0.25},
+        STRAY | {"learning_rate": 3e-4, "max_crop_norm": 8.0},
     ),
 }
 
@@ -141,13 +143,14 @@ def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
         setup.origin["crops"] = crops
     folder = work / "checkpoints" / _digest(setup.identity)
     folder.mkdir(parents=True, exist_ok=True)
+    on_gpu = best_device().type == "cuda"
     trainer = Trainer(
         network,
         recipe,
         setup.training,
-        setup.validation[:: VALIDATION_STEP if encoded else 1],
+        setup.validation[:: 1 if on_gpu or recipe.architecture.front == LITE.front else VALIDATION_STEP],
         minutes=minutes,
-        loader_processes=cores() - 1 if best_device().type == "cuda" else 0,
+        loader_processes=cores() - 1 if on_gpu else 0,
         feed=encoded.feed if encoded else None,
         resume_from=folder if (folder / CHECKPOINT_FILE).exists() else None,
     )
