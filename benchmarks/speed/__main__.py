@@ -19,7 +19,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(single.api, single.cold, bulk.stills, bulk.sources, video.video, calibrated.calibrated, single.large),
-        *(learning.density, learning.feeding, learning.commands, chores.chores, single.gpu),
+        *(learning.density, learning.feeding, learning.commands, chores.chores, single.teacher, single.gpu),
     )
 }
 

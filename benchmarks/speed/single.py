@@ -1,4 +1,4 @@
-"""One process: the Python API beside its peers, a cold start, a very large photo, and a GPU."""
+"""One process: the Python API beside its peers, a cold start, a very large photo, the large model, and a GPU."""
 
 import shutil
 import statistics
@@ -20,7 +20,7 @@ import cpnet
 from benchmarks.speed import peers
 from benchmarks.speed.common import MODELS, Bench, cpnet_command, difference, mae, report, timed
 from cpnet.runtime.backends import choose_backend
-from cpnet.runtime.hardware import has_gpu, keep_freed_memory
+from cpnet.runtime.hardware import has_bfloat16, has_gpu, keep_freed_memory
 from cpnet.weights import read_weights
 
 ROUNDS = 3
@@ -124,6 +124,27 @@ def large(bench: Bench) -> None:
         count, peak_kb = map(float, output.split())
         expected = f"{count:,.0f} people, where its tiles alone give {cpnet.load(model)(tile).count * tiles:,.0f}"
         report(model, f"{took_s:.0f} s", f"{peak_kb * 1024 / 1e9:.2f} GB", expected)
+
+
+def teacher(bench: Bench) -> None:
+    """`cpnet-large` beside its eager network, in bfloat16 where the processor has it, on a frame and on four in one."""
+    import torch
+
+    keep_freed_memory()
+    counter, network = cpnet.load(cpnet.LARGE_MODEL), read_weights(cpnet.LARGE_MODEL).network()
+    network.fold_normalisation()
+
+    def eager(pixels: np.ndarray, halved: bool = has_bfloat16()) -> float:
+        with torch.inference_mode(), torch.autocast("cpu", enabled=halved):
+            return float(network(torch.tensor(pixels)[None]).sum())
+
+    frame = np.asarray(Image.open(bench.photos("B")[0]).convert("RGB"))
+    counter(frame[:64, :64]), eager(frame[:64, :64])
+    for pixels in (frame, np.tile(frame, (2, 2, 1))):
+        (took_s, result), (eager_s, count) = timed(counter, pixels), timed(eager, pixels)
+        exact = eager(pixels, halved=False) if has_bfloat16() else count
+        rates = f"{took_s:.1f} s, {3e6 * took_s / pixels.size:.1f} s a megapixel, {eager_s / took_s:.2f}x eager"
+        report("{1}x{0}".format(*pixels.shape), rates, f"{abs(result.count / exact - 1):.2%} from float32")
 
 
 def gpu(bench: Bench) -> None:

@@ -45,6 +45,8 @@ class Source:
     labels_all: bool = True
     """Otherwise people in the background are often unmarked, so only what is near a box can be trusted."""
     is_taught: bool = True
+    pasted_on: str | None = None
+    """Another source. This one's people are cut out, and pasted on that one's training pictures."""
 
 
 def _number(entry: Entry) -> int:
@@ -90,8 +92,7 @@ SOURCES = {
     "coco": Source("coco", "coco", 0.04, meaning=BODIES),
     "bsds500": Source("bsds/BSDS500/data/images", "unlabelled", 0.04),
     "no-people": Source("empty/train", "no-people", 0.02, max_side=1024),
-    # Made from the folder's cut-outs and the pictures of "voc-empty", which must come before it.
-    COMPOSITES: Source("coco/panoptic_segmentation", COMPOSITES, 0.06, is_taught=False),
+    COMPOSITES: Source("coco/panoptic_segmentation", "coco", 0.06, is_taught=False, pasted_on="voc-empty"),
 }
 
 

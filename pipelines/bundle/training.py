@@ -22,7 +22,7 @@ from cpnet.training.recipes import find_recipe
 from cpnet.training.setup import Method, Setup
 from cpnet.training.state import CHECKPOINT_FILE, TrainingState
 from cpnet.weights import Weights, encode_weights, parse_weights
-from pipelines.bundle.composites import COMPOSITES, composites, read_cut_outs
+from pipelines.bundle.composites import composites, read_cut_outs
 from pipelines.bundle.corpus import SOURCES, examples_of, is_mislabelled
 from pipelines.datasets.parquet import is_prepared, read_prepared, write_prepared
 from pipelines.datasets.teacher import with_teacher
@@ -80,20 +80,25 @@ MODELS = {
 def corpus(data: str, work: Path, teacher: Weights | None) -> list[Example]:
     """Prepare each source under `work`, unless it is there already, and add the teacher's maps."""
     examples: list[Example] = []
-
-    def make(name: str) -> Iterator[Example]:
-        if name != COMPOSITES:
-            return examples_of(name, data)
-        empty = [example for example in select_split(examples, "train") if example.dataset == "voc-empty"]
-        return composites(read_cut_outs(Path(data, SOURCES[name].folder)), empty)
-
     for name, source in SOURCES.items():
-        own = _kept(work / "prepared" / name, partial(make, name))
+        own = _prepared(name, data, work)
         if teacher and source.is_taught:
             own = _kept(work / teacher.name / name, partial(with_teacher, own, teacher))
         # Without a teacher, these have nothing to learn from.
         examples += [example for example in own if example.taught or not example.is_unlabelled]
     return examples
+
+
+def _prepared(name: str, data: str, work: Path) -> list[Example]:
+    source = SOURCES[name]
+
+    def make() -> Iterator[Example]:
+        if not source.pasted_on:
+            return examples_of(name, data)
+        grounds = select_split(_prepared(source.pasted_on, data, work), "train")
+        return composites(read_cut_outs(Path(data, source.folder)), grounds)
+
+    return _kept(work / "prepared" / name, make)
 
 
 def _kept(folder: Path, make: Callable[[], Iterator[Example]]) -> list[Example]:

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from cpnet.network.int8 import heavy_convolutions, quantise
-from cpnet.runtime.hardware import has_vnni
 from cpnet.runtime.openvino import OpenVinoBackend
+from cpnet.runtime.pytorch import TorchBackend
 from cpnet.runtime.quantisation import choose_quantisation, within_tolerance
 from cpnet.weights import encode_weights, parse_weights, read_weights
 from tests.support.footage import SCENES
@@ -41,14 +41,17 @@ def test_int8_does_not_mind_channels_of_very_different_sizes():
     assert 0 < (network.reduce(network.encode(pixels)) - exact).norm() < 0.05 * exact.norm()
 
 
-@pytest.mark.skipif(not has_vnni(), reason="the processor has no VNNI")
-def test_the_bundled_quantisation_is_used():
+def test_the_bundled_quantisation_is_used_and_holds_to_exact(monkeypatch):
+    # AVX2 has 8-bit kernels too. They can saturate, so only this test takes them.
+    monkeypatch.setattr("cpnet.runtime.openvino.has_vnni", lambda: True)
     weights = read_weights("cpnet")
     assert weights.quantisation.precision == "int8"
     peaks = {name: [peak / 50 for peak in own] for name, own in weights.quantisation.peaks.items()}
     clipped = replace(weights.quantisation, peaks=peaks)
     sound, spoilt = (OpenVinoBackend(w)(SCENES[:1])[0] for w in (weights, replace(weights, quantisation=clipped)))
     assert not np.allclose(sound, spoilt, rtol=0.1, atol=0)
+    (exact,) = TorchBackend(weights, exact=True)(SCENES[:1])
+    assert sound.sum() == pytest.approx(exact.sum(), rel=0.03, abs=0.1)
 
 
 @pytest.mark.parametrize(
