@@ -22,6 +22,8 @@ from cpnet.media.pictures import Floats
 CROWD_SIZES = (0, 10, 50, 200, 1000)
 CONFIDENCE = 0.95
 WORSE_SHARE = 0.1
+# A few frames can show nothing beyond chance. A loss of this share of the people is refused all the same.
+GROSS_SHARE, GROSS_PEOPLE = 0.2, 3
 
 
 @dataclass(frozen=True)
@@ -82,17 +84,18 @@ def mae_difference(first: Sequence[Score], second: Sequence[Score]) -> tuple[flo
 
 
 def worse_cameras(first: Sequence[Score], second: Sequence[Score]) -> list[str]:
-    """Name the cameras on which the first model is worse than the second by a tenth, and beyond chance."""
+    """Name the cameras on which the first model is worse than the second: by a tenth beyond chance, or grossly."""
     pairs = defaultdict(list)
     for one, other in zip(first, second, strict=True):
         pairs[one.camera].append((one, other))
     worse = []
     for camera, own in pairs.items():
-        if camera and len(own) > 1:
-            ones, others = zip(*own, strict=True)
-            difference, low, _ = mae_difference(ones, others)
-            if low > 0 and difference > WORSE_SHARE * fmean(abs(other.error) for other in others):
-                worse.append(camera)
+        ones, others = zip(*own, strict=True)
+        mae, others_mae = (fmean(abs(member.error) for member in members) for members in (ones, others))
+        is_gross = mae - others_mae > max(GROSS_SHARE * fmean(s.labelled for s in ones), GROSS_PEOPLE, others_mae)
+        is_sure = len(own) > 1 and mae_difference(ones, others)[1] > 0 and mae > (1 + WORSE_SHARE) * others_mae
+        if camera and (is_gross or is_sure):
+            worse.append(camera)
     return sorted(worse)
 
 

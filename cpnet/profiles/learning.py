@@ -15,7 +15,7 @@ from cpnet.media.pictures import Floats, Picture, Pixels
 from cpnet.profiles.counting import has_moved
 from cpnet.profiles.fixtures import EmptyView, Fixtures
 from cpnet.profiles.glimpse import COLUMNS, ROWS, Glimpse, Light, people_by_block
-from cpnet.profiles.landmarks import Match, edges_of, learn_landmarks
+from cpnet.profiles.landmarks import Landmarks, Match, edges_of, learn_landmarks
 from cpnet.profiles.profile import Sight
 from cpnet.profiles.scales import SCALES, is_large, least_scale, share_at_the_limit
 
@@ -67,24 +67,25 @@ class Observation:
 
     def raw_count(self, sight: Sight | None) -> float | None:
         """Return what the frame counts with that sight, or with none; None if it shows the camera moved."""
-        if sight:
-            if (match := self.match(sight)) is Match.SAME:
-                return self.count(sight)
-            if self.is_elsewhere(match, sight.light):
-                return None
-        return float(self.people[1].sum())
+        if not sight:
+            return float(self.people[1].sum())
+        if self.is_elsewhere(match := self.match(sight), sight.landmarks, sight.light):
+            return None
+        return max(self.count(sight), self.count(replace(sight, scale=1.0)) if match is Match.UNKNOWN else 0)
 
     def has_moved(self, sight: Sight) -> bool:
         """Tell whether the frame shows another view than the sight's."""
-        return self.is_elsewhere(self.match(sight), sight.light)
+        return self.is_elsewhere(self.match(sight), sight.landmarks, sight.light)
 
     def match(self, sight: Sight) -> Match:
         """Compare the frame with a sight's view."""
         return sight.landmarks.match(edges_of(self.glimpse))
 
-    def is_elsewhere(self, match: Match, usual: Light) -> bool:
-        """Tell the same from its match with a view, and that view's light."""
-        return has_moved(match, usual, self.glimpse.light, self.flags, self.people[1])
+    def is_elsewhere(self, match: Match, landmarks: Landmarks, usual: Light) -> bool:
+        """Tell the same from its match with a view's landmarks, and that view's light."""
+        if match is Match.UNKNOWN:
+            return has_moved(landmarks, usual, self.glimpse, self.flags, self.people[1])
+        return match is Match.SHIFTED
 
 
 class Footage:
@@ -100,7 +101,9 @@ class Footage:
             raise NotLearntError("its pictures are not of one fixed view")
         self._landmarks, self._shown = landmarks, shown
         self._light = sorted((own.glimpse.light for own in shown), key=lambda light: light.level)[len(shown) // 2]
-        self.moved = sum(own.is_elsewhere(match, self._light) for own, match in zip(usable, matches, strict=True))
+        self.moved = sum(
+            own.is_elsewhere(match, landmarks, self._light) for own, match in zip(usable, matches, strict=True)
+        )
         """How many frames show another view."""
         if len(shown) < FIXED_SHARE * (len(shown) + self.moved):
             raise NotLearntError("its pictures are not of one fixed view; if it was moved, give a later --since")
@@ -120,12 +123,16 @@ class Footage:
         found = []
         for scale in sorted(scales, key=lambda scale: scale != first):
             counted = np.array([own.people[scale].sum() for own in self._shown])
-            found.append(sight := self._sight(fixtures[scale], scale, float(moving[scale].sum(axis=1).max())))
+            found.append(self._sight(fixtures[scale], scale, float(moving[scale].sum(axis=1).max())))
             stray_share = max(STRAY_SHARE, share_at_the_limit(moving) if scale == 1 else 0)
             if moving[scale].sum() >= (1 - stray_share) * counted.sum():
-                kept = replace(sight.fixtures, people=np.zeros_like(sight.fixtures.people))
-                found.insert(-1, replace(sight, fixtures=kept, most_people=float(counted.max())))
+                found.insert(-1, self.plain_sight(scale))
         return found
+
+    def plain_sight(self, scale: float = 1.0) -> Sight:
+        """Return the sight that takes nothing away."""
+        nothing = Fixtures(self._empty.textures, np.zeros(ROWS * COLUMNS, np.float32))
+        return self._sight(nothing, scale, max(float(own.people[scale].sum()) for own in self._shown))
 
     def _sight(self, fixtures: Fixtures, scale: float, most_people: float) -> Sight:
         changed, grain = np.max([fixtures.change(own.glimpse) for own in self._shown], axis=0).tolist()

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,8 @@ FORMAT_VERSION = 3
 NEVER_CHECKED = "never checked"
 MOVED = "moved"
 DISPUTED_ABOVE = 0.3
+SIZE_SLACK = 0.15
+_PLAIN = ("disagreement", "side_px", "former_standings", "only_watches")
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,21 @@ class Profile:
     correction: Correction | None = None
     disagreement: float | None = None
     """Its error on a few frames, if the teacher is right."""
+    side_px: int | None = None
+    """The long side of the frames that its scale, gain and correction hold for."""
+    former_standings: dict[str, str] = field(default_factory=dict)
+    """By their profile's name, how far stored rows can be trusted that were counted in another way and corrected."""
+    only_watches: bool = False
+    """Its sight is there to notice a move, and its correction was fitted to counts without one."""
+
+    def suits(self, width: int, height: int) -> bool:
+        """Tell whether frames of this size are like those that it was learnt on."""
+        return has_side(self.side_px, width, height)
 
     @property
     def sight_name(self) -> str:
         """The part of its name that changes when frames would have to be counted again."""
-        return self.sight.name if self.sight else ""
+        return self.sight.name if self.sight and not self.only_watches else ""
 
     @cached_property
     def name(self) -> str:
@@ -105,9 +117,19 @@ class Profile:
         """Return the content of its file."""
         facts = {"format": FORMAT_VERSION, "camera": self.camera, "settings": self.settings}
         parts = {"sight": self.sight and self.sight.facts(), "correction": self.correction and asdict(self.correction)}
-        text = json.dumps(facts | parts | {"disagreement": self.disagreement}, default=date.isoformat).encode()
+        text = json.dumps(facts | parts | {key: getattr(self, key) for key in _PLAIN}, default=date.isoformat).encode()
         arrays = self.sight.arrays() if self.sight else {}
         return safetensors.numpy.save(arrays | {"facts": np.frombuffer(text, np.uint8)})
+
+
+def has_side(side_px: int | None, width: int, height: int) -> bool:
+    """Tell whether a frame's long side is about this, if that is known."""
+    return not side_px or abs(max(width, height) / side_px - 1) <= SIZE_SLACK
+
+
+def sight_in(name: str | None) -> str:
+    """Take the sight's name from a row's profile."""
+    return (name or "").partition("+")[0]
 
 
 def profile_name(sight_name: str, correction: Correction | None) -> str:
@@ -134,7 +156,9 @@ def parse_profile(content: bytes, where: str) -> Profile:
     if stored := facts["correction"]:
         checked_on = date.fromisoformat(stored["checked_on"])
         correction = Correction(**stored | {"curve": _curve(stored["curve"]), "checked_on": checked_on})
-    return Profile(facts["camera"], facts["settings"], sight, correction, facts.get("disagreement"))
+    return Profile(
+        facts["camera"], facts["settings"], sight, correction, **{key: facts[key] for key in _PLAIN if key in facts}
+    )
 
 
 def _curve(stored: dict[str, Any]) -> Curve:

@@ -54,7 +54,7 @@ def _conv2d(
     is_wide = groups == 1 and weight.shape[2:] == (3, 3) and weight[..., 0, 0].numel() >= MIN_CHANNEL_PAIRS
     if not (is_wide and stride == (1, 1) and padding == dilation == dilation[::-1]):
         return F.conv2d(features, weight, bias, stride, padding, dilation, groups)
-    result: Tensor = _Convolve.apply(features, weight, dilation[0])  # type: ignore[no-untyped-call]
+    result: Tensor = _Convolve.apply(features, weight, dilation[0])
     return result.clone() if bias is None else result + bias[:, None, None]
 
 
@@ -86,11 +86,11 @@ def _transformed(maps: Tensor, matrix: Tensor, dilation: int) -> Tensor:
     padded = F.pad(maps.permute(0, 2, 3, 1), (0, 0, margin, margin + right, margin, margin + below))
     grids = padded.unflatten(2, (-1, dilation)).unflatten(1, (-1, dilation))
     windows = grids.unfold(1, side, SIDE).unfold(3, side, SIDE).movedim((-2, -1), (0, 1))
-    return (matrix @ windows.reshape(side**2, -1)).view(-1, *windows.shape[2:])
+    return torch.mm(matrix, windows.reshape(side**2, -1)).view(-1, *windows.shape[2:])
 
 
 def _convolved(inputs: Tensor, weight: Tensor, like: Tensor) -> Tensor:
     kernels = (_OF_KERNELS @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
     tiles = (_OF_OUTPUTS @ (inputs.flatten(1, -2) @ kernels.mT).flatten(1)).view(SIDE, SIDE, *inputs.shape[1:-1], -1)
     maps = tiles.permute(2, 3, 0, 4, 5, 1, 6, 7).contiguous().flatten(4, 6).flatten(1, 3)
-    return maps[:, : like.shape[2], : like.shape[3]].permute(0, 3, 1, 2)
+    return torch.permute(maps[:, : like.shape[2], : like.shape[3]], (0, 3, 1, 2))

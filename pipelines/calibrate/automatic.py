@@ -1,4 +1,4 @@
-"""Calibrates, in the course of a count, the cameras that have no profile and enough timed footage.
+"""Calibrates, in the course of a count, the cameras that have no sight and enough timed footage.
 
 It draws on all listed files, counted or not, so a resumed run learns what an undisturbed one would.
 """
@@ -19,6 +19,7 @@ from pipelines.footage.kinds import Kind, kind_of
 from pipelines.results.table import CountsTable
 
 PEEK_PX = 64
+LEAST_TOLD = 0.5
 
 
 def calibrate_new_cameras(
@@ -33,11 +34,14 @@ def calibrate_new_cameras(
     lessons = []
     for camera, own in sorted(places.items()):
         checks = stored_checks(job.output.folder, table, job.footage.cameras, camera)
-        lessons.append(Lesson(camera, job.profile_settings(camera), own, checks, is_automatic=True))
+        earlier = job.profiles.get(camera)
+        lessons.append(Lesson(camera, job.profile_settings(camera), own, checks, earlier, is_automatic=True))
     for learnt in learn_all(job, weights, lessons):
         keep(job.output.folder, job, learnt)
         if learnt.profile:
             summary.calibration.learnt.append(str(learnt.lesson.camera))
+            if learnt.fixture_people >= LEAST_TOLD:
+                summary.calibration.fixtures[str(learnt.lesson.camera)] = learnt.fixture_people
             summary.calibration.untaught = summary.calibration.untaught or learnt.untaught
         elif learnt.refusal:
             summary.calibration.refused[str(learnt.lesson.camera)] = learnt.refusal
@@ -47,15 +51,16 @@ def calibrate_new_cameras(
 def _drawn(job: Job, listed: Listed, group: str | None) -> Iterator[tuple[str, list[Place]]]:
     """Files are opened only as far as their paths leave a hope."""
     archives = listed.latest_archives(group, OPENED_ARCHIVES)
-    if not archives and (not group or group in job.profiles):
+    known = {camera for camera, profile in job.profiles.items() if profile.sight}
+    if not archives and (not group or group in known):
         return
-    if archives and all(not own or own in job.profiles for pending in archives for own in places_in(job, pending)):
+    if archives and all(not own or own in known for pending in archives for own in places_in(job, pending)):
         return
     files = listed.sample(group, job.footage.window, LISTED_FILES)
     if not archives and not _may_be_enough(job, files):
         return
     for camera, places in draw_places(job, files).items():
-        if camera and camera not in job.profiles and len(places) >= MIN_FRAMES and _is_long_enough(job, places):
+        if camera and camera not in known and len(places) >= MIN_FRAMES and _is_long_enough(job, places):
             yield camera, places
 
 

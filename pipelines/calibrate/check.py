@@ -16,17 +16,20 @@ from cpnet.cameras.origin import digest
 from cpnet.errors import UsageError
 from cpnet.files import Location
 from cpnet.maps.drawing import dimmed_outside
-from cpnet.media.pictures import DEFAULT_MAX_SIDE, encoded
+from cpnet.media.pictures import DEFAULT_MAX_SIDE, Pixels, encoded
 from cpnet.media.times import Window
+from cpnet.profiles.glimpse import Glimpse
+from cpnet.profiles.landmarks import Match, edges_of
+from cpnet.profiles.profile import Profile, sight_in
 from cpnet.threads import map_in_threads
 from pipelines import storage
 from pipelines.calibrate.lessons import stored_checks
 from pipelines.calibrate.places import Fetcher, Place
-from pipelines.calibrate.stored import recent_rows
+from pipelines.calibrate.stored import may_show, recent_rows
 from pipelines.count.job import Execution
 from pipelines.pages import render_page
 from pipelines.results.cameras import kept_cameras
-from pipelines.results.profiles import read_checks
+from pipelines.results.profiles import read_checks, read_profile
 from pipelines.results.query import conditions
 from pipelines.results.table import CountsTable, Row
 
@@ -74,14 +77,18 @@ def _frames(
     folder: Location, table: CountsTable, cameras: Cameras, camera: str | None, number: int
 ) -> Iterator[dict[str, Any]]:
     done = {check[:3] for check in stored_checks(folder, table, cameras, camera)}
-    rows = [row for row in recent_rows(table, camera) if Place.of(row)[:3] not in done]
+    rows = recent_rows(table, camera)
+    latest = max(rows, key=lambda row: row["timestamp"].timestamp() if row["timestamp"] else 0, default=None)
+    profile = read_profile(folder, latest["model"], camera) if latest else None
+    rows = [row for row in rows if Place.of(row)[:3] not in done and may_show(profile, row)]
     # Recorders delete old footage. On a disk it costs nothing to ask; elsewhere the spares make up for it.
     rows = [row for row in rows if not storage.is_local(row["file"]) or os.path.exists(row["file"])]
     fetch = Fetcher(cameras, DEFAULT_MAX_SIDE, Execution().decode_timeout_s)
     region, zone = cameras.settings_of(camera).view.counted, cameras.display_timezone
     found = []
-    for place, fetched in map_in_threads(lambda own: (own, fetch(own)), map(Place.of, _varied(rows, number, zone)), 2):
-        if fetched:
+    for row, fetched in map_in_threads(lambda own: (own, fetch(Place.of(own))), _varied(rows, number, zone), 2):
+        if fetched and _is_of_the_view(profile, row, fetched[0].pixels):
+            place = Place.of(row)
             jpeg = encoded(Image.fromarray(dimmed_outside(fetched[0].pixels, region)), quality=88)
             when = f"{place.timestamp.astimezone(zone):%a %-d %b %Y, %H:%M}" if place.timestamp else ""
             caption = ", ".join(filter(None, [camera, when]))
@@ -90,6 +97,14 @@ def _frames(
             break
     # Their order would give the model's counts away.
     yield from random.Random(0).sample(found, len(found))
+
+
+def _is_of_the_view(profile: Profile | None, row: Row, pixels: Pixels) -> bool:
+    """A row from before the present sight may be from before a move."""
+    if not profile or not profile.sight or sight_in(row["profile"]) == profile.sight_name:
+        return True
+    match = profile.sight.landmarks.match(edges_of(glimpse := Glimpse.of(pixels)))
+    return match is Match.SAME or (match is Match.UNKNOWN and not glimpse.light.is_like(profile.sight.light))
 
 
 def _varied(rows: list[Row], number: int, zone: tzinfo) -> Iterator[Row]:

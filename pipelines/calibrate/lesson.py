@@ -1,9 +1,10 @@
 """One camera's calibration, from its frames to its profile. It runs on a thread or on a Ray worker."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,12 @@ import numpy as np
 from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
 from cpnet.maps.regions import Region
-from cpnet.media.pictures import Picture, encoded
+from cpnet.media.pictures import Picture, capped_size, encoded
 from cpnet.media.quality import frame_hash
 from cpnet.profiles.correction import MIN_CHECKS, Correction, learn_correction
 from cpnet.profiles.landmarks import Match
 from cpnet.profiles.learning import Footage, NotLearntError, Observation
-from cpnet.profiles.profile import Profile, Sight
+from cpnet.profiles.profile import Profile, Sight, has_side
 from cpnet.profiles.scales import telling_scales, useful_scales
 from cpnet.threads import map_in_threads
 from pipelines.calibrate.places import Fetcher, Place, spanned
@@ -25,6 +26,9 @@ from pipelines.results.profiles import Check
 
 # In less, people who stay put look like fixtures.
 ENOUGH_TIME = timedelta(hours=3)
+# An audience may sit through less than this, so nobody is to find a large share of a count gone unasked.
+LONGEST_EVENT = timedelta(hours=8)
+AUDIENCE_SHARE, AUDIENCE_PEOPLE = 1 / 3, 3
 Counted = list[tuple[Check, float]]
 """Checked frames, each with its count before any correction."""
 
@@ -42,6 +46,8 @@ class Lesson:
     """Then nothing is learnt from footage that is untimed or brief."""
     shown: dict[str, Place] = field(default_factory=dict)
     """By name, the counted frames of checks that do not yet know theirs."""
+    keeps_view: bool = False
+    """Its places may be from before a move, so only those of the earlier profile's view and size are learnt from."""
     is_student: bool = False
     """The model was not trained for its cameras, so a teacher or another scale may suit them better."""
 
@@ -62,6 +68,8 @@ class Learnt:
     in_view_at: list[float] = field(default_factory=list)
     """Unix times of the frames that show another view, and this one."""
     is_brief: bool = False
+    side_px: int | None = None
+    """The long side of most frames. Others are left out."""
     fixture_people: float = 0.0
     picture: bytes | None = None
     checks: list[Check] = field(default_factory=list)
@@ -75,6 +83,7 @@ class _Seen(NamedTuple):
     time: datetime | None
     frame_hash: str
     place: Place
+    size: tuple[int, int]
 
 
 def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) -> Learnt:
@@ -82,36 +91,64 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
     learnt = Learnt(lesson)
     fetch = Fetcher(cameras, counter.max_side, timeout_s)
     region = cameras.settings_of(lesson.camera).view.counted
-    seen, checked = _observe(fetch, region, counter, lesson)
-    learnt.checks = [check for check, _ in checked]
+    everything, read = _observe(fetch, region, counter, lesson)
+    learnt.checks, earlier = [check for check, _ in read], lesson.earlier.sight if lesson.earlier else None
+    kept_side_px = lesson.earlier.side_px if lesson.earlier and lesson.keeps_view else None
+    learnt.side_px = kept_side_px or usual_side(own.size for own in everything)
+
+    def is_wanted(own: _Seen) -> bool:
+        is_elsewhere = lesson.keeps_view and earlier and own.observation.has_moved(earlier)
+        return has_side(learnt.side_px, *own.size) and not is_elsewhere
+
+    seen, checked = list(filter(is_wanted, everything)), [(c, own.observation) for c, own in read if is_wanted(own)]
     span = spanned(own.time for own in seen)
-    learnt.frames, learnt.is_brief = len(seen), span is not None and span < ENOUGH_TIME
-    earlier = lesson.earlier.sight if lesson.earlier else None
-    if lesson.is_automatic and (span is None or learnt.is_brief):
+    learnt.frames, learnt.is_brief = len(seen), span is not None and span < LONGEST_EVENT
+    if lesson.is_automatic and (span is None or span < ENOUGH_TIME):
         return learnt
     try:
         footage = Footage([own.observation for own in seen])
         sight, correction = _chosen(footage.sights(may_shrink=lesson.is_student), checked)
-        if earlier and lesson.earlier and lesson.earlier.correction and not correction and footage.fits(earlier):
+        kept = lesson.earlier.correction if lesson.earlier and lesson.earlier.suits(*seen[0].size) else None
+        if only_watches := bool(kept and not correction and not earlier):
+            sight, correction = footage.plain_sight(), kept
+        if kept and not correction and earlier and footage.fits(earlier):
             raise NotLearntError("its checked frames are gone, and a new profile would lose their correction")
+        if lesson.is_automatic and learnt.is_brief and not correction:
+            _refuse_audience(footage, sight)
     except NotLearntError as error:
-        learnt.refusal = str(error)
+        learnt.refusal, sight_now = str(error), earlier if lesson.keeps_view else None
     else:
         disagreement = None
         if lesson.is_student and not correction:
             again = partial(_fetch_again, fetch, {own.observation: own.place for own in seen})
             sight, disagreement, learnt.untaught = with_teacher(counter, region, footage, sight, again)
-        learnt.profile = Profile(lesson.camera, lesson.settings, sight, correction, disagreement)
+        found = (sight, correction, disagreement, learnt.side_px)
+        learnt.profile = Profile(lesson.camera, lesson.settings, *found, only_watches=only_watches)
         learnt.moved, learnt.fixture_people = footage.moved, float(footage.surplus(sight).sum())
-        timed = [(own.time.timestamp(), own.observation) for own in seen if own.time]
-        learnt.moved_at = [time for time, own in timed if own.has_moved(sight)]
-        learnt.in_view_at = [time for time, own in timed if own.match(sight) is Match.SAME]
-        learnt.picture = encoded(footage.picture(sight)) if learnt.fixture_people else None
+        learnt.picture, sight_now = encoded(footage.picture(sight)) if learnt.fixture_people else None, sight
+    if sight_now:
+        timed = [(own.time.timestamp(), own.observation) for own in everything if own.time]
+        learnt.moved_at = [time for time, own in timed if own.has_moved(sight_now)]
+        learnt.in_view_at = [time for time, own in timed if own.match(sight_now) is Match.SAME]
         # Without a profile, a frame of another view has a count too; but it is no evidence about this view.
-        checked = [(check, own) for check, own in checked if not own.has_moved(sight)]
+        checked = [(check, own) for check, own in checked if not own.has_moved(sight_now)]
     if learnt.profile or earlier:
         learnt.counted = {own.name if own else "": list(_counted(own, checked)) for own in (None, earlier)}
     return learnt
+
+
+def usual_side(sizes: Iterable[tuple[int, int]]) -> int | None:
+    """Return the median long side, if there are any sizes."""
+    return median_low(sides) if (sides := list(map(max, sizes))) else None
+
+
+def _refuse_audience(footage: Footage, sight: Sight) -> None:
+    still, (usual,) = float(footage.surplus(sight).sum()), footage.typical(1)
+    if still > max(AUDIENCE_PEOPLE, AUDIENCE_SHARE * float(usual.people[sight.scale].sum())):
+        raise NotLearntError(
+            f"{still:.0f} of its people never move, and in so few hours they may be an audience; "
+            "if they are not people, run `cpnet calibrate`"
+        )
 
 
 def correction_of(counted: Counted) -> Correction | None:
@@ -125,7 +162,7 @@ def _fetch_again(fetch: Fetcher, places: dict[Observation, Place], frame: Observ
 
 def _observe(
     fetch: Fetcher, region: Region | None, counter: Counter, lesson: Lesson
-) -> tuple[list[_Seen], list[tuple[Check, Observation]]]:
+) -> tuple[list[_Seen], list[tuple[Check, _Seen]]]:
     earlier_scales = [lesson.earlier.sight.scale] if lesson.earlier and lesson.earlier.sight else []
 
     def see(place: Place) -> _Seen | None:
@@ -134,7 +171,13 @@ def _observe(
         picture, time = fetched
         is_checked = len(lesson.checks) >= MIN_CHECKS
         scales = useful_scales(counter, picture) + earlier_scales if is_checked else telling_scales(counter, picture)
-        return _Seen(Observation.of(counter, picture, region, scales), time, frame_hash(picture.pixels), place)
+        observation = Observation.of(counter, picture, region, scales)
+        return _Seen(observation, time, frame_hash(picture.pixels), place, (picture.width, picture.height))
+
+    def is_as_checked(check: Check, own: _Seen) -> bool:
+        """A recorder may have written over the file. Under another size cap, the hash cannot tell."""
+        is_comparable = capped_size(*own.size, check.max_side) == capped_size(*own.size, counter.max_side)
+        return check.frame_hash in (None, own.frame_hash) or not is_comparable
 
     of_checks = [Place(*check[:3], frame_hash=check.frame_hash) for check in lesson.checks]
     places = {place.name: place for place in lesson.places}
@@ -143,10 +186,9 @@ def _observe(
         places[place.name] = places.get(place.name, place)._replace(frame_hash=frame)
     seen = dict(zip(places, map_in_threads(see, places.values(), counter.streams), strict=True))
     checked = [
-        (check._replace(frame_hash=own.frame_hash), own.observation)
+        (check._replace(frame_hash=own.frame_hash, max_side=counter.max_side), own)
         for check, place in zip(lesson.checks, of_checks, strict=True)
-        # A recorder may have written over the file.
-        if (own := seen[place.name]) and check.frame_hash in (None, own.frame_hash)
+        if (own := seen[place.name]) and is_as_checked(check, own)
     ]
     return [own for place in lesson.places if (own := seen[place.name])], checked
 

@@ -16,7 +16,7 @@ from pipelines.calibrate.places import PLACE_COLUMNS, Place
 from pipelines.cluster.executor import LocalLimits, map_with_counter
 from pipelines.count.job import Job
 from pipelines.progress import progress
-from pipelines.results.profiles import Check, fixtures_picture_url, read_checks, write_profile
+from pipelines.results.profiles import Check, fixtures_picture_url, read_checks, write_checks, write_profile
 from pipelines.results.settings import region_hash
 from pipelines.results.table import CountsTable, sql_camera, sql_in
 
@@ -51,6 +51,12 @@ def keep(folder: Location, job: Job, learnt: Learnt) -> None:
         if learnt.picture:
             storage.write(fixtures_picture_url(folder, model, camera), learnt.picture)
         write_profile(folder, model, learnt.profile)
+
+
+def keep_checks(folder: Location, camera: str | None, checks: Sequence[Check]) -> None:
+    """Replace a camera's checks of one region. Those of others stay, in case it goes back to one."""
+    regions = {check.region for check in checks}
+    write_checks(folder, camera, [*(own for own in read_checks(folder, camera) if own.region not in regions), *checks])
 
 
 def stored_checks(folder: Location, table: CountsTable | None, cameras: Cameras, camera: str | None) -> list[Check]:

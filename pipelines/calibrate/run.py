@@ -1,6 +1,5 @@
 """`cpnet calibrate`: learns the cameras of some footage, and corrects those that a person has checked."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -8,21 +7,19 @@ from cpnet import DEFAULT_MODEL, LARGE_MODEL
 from cpnet.cameras.config import DEFAULT_EVERY
 from cpnet.errors import UsageError
 from cpnet.files import Location
-from cpnet.profiles.correction import MIN_CHECKS, Correction
-from cpnet.profiles.profile import NEVER_CHECKED, Profile
+from cpnet.profiles.correction import MIN_CHECKS
+from cpnet.profiles.profile import NEVER_CHECKED
 from pipelines.calibrate.drawing import FRAMES, LISTED_FILES, draw_places, spread
-from pipelines.calibrate.lesson import Learnt, Lesson, correction_of
-from pipelines.calibrate.lessons import keep, learn_all, stored_checks
+from pipelines.calibrate.fitting import Fitted, fit, give_to_profiles
+from pipelines.calibrate.lesson import Learnt, Lesson
+from pipelines.calibrate.lessons import keep, keep_checks, learn_all, stored_checks
 from pipelines.calibrate.places import Place
 from pipelines.calibrate.stored import (
-    RECENT_DAYS,
-    Corrections,
-    Way,
     Ways,
     correct_rows,
     counted_places,
+    may_show,
     recent_rows,
-    stored_counts,
 )
 from pipelines.calibrate.typed import Known, Typed
 from pipelines.cluster.sharing import require_lasting
@@ -30,7 +27,7 @@ from pipelines.count.job import Execution, Footage, Job, Model, Output
 from pipelines.count.plan import plan
 from pipelines.count.summary import Summary
 from pipelines.results.cameras import kept_cameras
-from pipelines.results.profiles import Check, fixtures_picture_url, read_profile, write_checks, write_profile
+from pipelines.results.profiles import Check, fixtures_picture_url, read_profile
 from pipelines.results.table import CountsTable
 
 MAX_CHECKS = 500
@@ -81,19 +78,22 @@ def calibrate_cameras(
     typed = Typed(counts) if counts else None
     table = CountsTable.open(folder) if footage.sources else CountsTable.open_existing(folder)
     if table and not footage.cameras_file:
-        kept, every = kept_cameras(table), footage.cameras.default.every
-        default = kept.default if every == DEFAULT_EVERY else replace(kept.default, every=every)
-        footage = replace(footage, cameras=replace(kept, default=default))
+        every = footage.cameras.default.every
+        footage = replace(footage, cameras=kept_cameras(table, None if every == DEFAULT_EVERY else every))
     job = Job(footage, Output(folder), execution or Execution())
     job, weights = job.with_model(model if isinstance(model, Model) else Model(model))
     job, lessons = _lessons(job, folder, table, typed)
     outcome, corrections = Calibration(), {}
     for learnt in learn_all(job, weights, lessons):
         keep(folder, job, learnt)
-        own = _correct_profiles(job, folder, table, learnt)
-        outcome.cameras.append(_outcome(job, folder, learnt, own))
-        if own:
-            corrections[learnt.lesson.camera] = Corrections(own, _other_views(job, learnt))
+        if (lesson := learnt.lesson).checks:
+            hashed = {check[:3]: check for check in learnt.checks}
+            keep_checks(folder, lesson.camera, [hashed.get(check[:3], check) for check in lesson.checks])
+        fitted = fit(job, table, learnt)
+        give_to_profiles(folder, learnt, fitted.corrections)
+        outcome.cameras.append(_outcome(job, folder, learnt, fitted))
+        if fitted.corrections.by_way:
+            corrections[lesson.camera] = fitted.corrections
     if table and corrections:
         outcome.corrected_rows = correct_rows(table, Ways(job), corrections)
     if table and outcome.corrected_rows:
@@ -120,16 +120,24 @@ def _lessons(job: Job, folder: Location, table: CountsTable | None, typed: Typed
     elif typed:
         job = job.with_profiles()
         new = typed.checks(_in_results(table), job.footage.cameras)
-    for camera in new.keys() - places.keys():
+    only_checked, window = new.keys() - places.keys(), job.footage.window
+    for camera in only_checked:
         rows = recent_rows(table, camera) if table else []
+        if window:
+            rows = [
+                row for row in rows if not (row["timestamp"] and window.excludes(row["timestamp"], row["timestamp"]))
+            ]
+        else:
+            rows = [row for row in rows if may_show(job.profiles.get(camera), row)]
         places[camera] = spread(list(map(Place.of, rows)), lambda place: place.timestamp, FRAMES)
     lessons = []
     for camera in sorted(places, key=lambda camera: camera or ""):
         checks = _merged(stored_checks(folder, table, job.footage.cameras, camera), new.get(camera, []))
         if camera in new:
-            write_checks(folder, camera, checks)
+            keep_checks(folder, camera, checks)
         earlier, shown = job.profiles.get(camera), counted_places(table, camera, checks) if table else {}
-        lessons.append(Lesson(camera, job.profile_settings(camera), places[camera], checks, earlier, shown=shown))
+        lesson = Lesson(camera, job.profile_settings(camera), places[camera], checks, earlier, shown=shown)
+        lessons.append(replace(lesson, keeps_view=camera in only_checked and not window))
     return job, lessons
 
 
@@ -149,49 +157,13 @@ def _merged(stored: list[Check], new: list[Check]) -> list[Check]:
     return sorted(latest, key=lambda check: (check.source, check.offset_s or 0))
 
 
-def _correct_profiles(job: Job, folder: Location, table: CountsTable | None, learnt: Learnt) -> dict[Way, Correction]:
-    """Find a correction for each way in which the camera has been counted, and give it to the profiles that lack it."""
-    camera, checks = learnt.lesson.camera, learnt.lesson.checks
-    if not checks:
-        return {}
-    hashed = {check[:3]: check for check in learnt.checks}
-    write_checks(folder, camera, [hashed.get(check[:3], check) for check in checks])
-    model = job.model_named(camera).name
-    counted = stored_counts(table, Ways(job), camera, checks) if table and (learnt.counted or not learnt.checks) else {}
-    for sight, own in learnt.counted.items():
-        counted[Way(model, sight)] = max(counted.get(Way(model, sight), []), own, key=len)
-    corrections = {way: correction for way, own in counted.items() if (correction := correction_of(own))}
-    if learnt.profile and learnt.profile.correction:
-        corrections[Way(model, learnt.profile.sight_name)] = learnt.profile.correction
-    for (own_model, sight, other_settings), correction in corrections.items():
-        profile = read_profile(folder, own_model, camera) or Profile(camera, learnt.lesson.settings, None)
-        if not other_settings and profile.sight_name == sight and profile.correction != correction:
-            write_profile(folder, own_model, replace(profile, correction=correction))
-    return corrections
-
-
-def _other_views(job: Job, learnt: Learnt) -> list[tuple[float, float]]:
-    """The periods in which the camera may have shown another view: beyond its footage, and about its moves."""
-    since, until = (own and own.timestamp() for own in (job.footage.window.since, job.footage.window.until))
-    times = [place.timestamp.timestamp() for place in learnt.lesson.places if place.timestamp]
-    periods = []
-    if since or times:
-        periods.append((-math.inf, since or min(times) - RECENT_DAYS * 86400))
-    if until or times:
-        periods.append((until or max(times) + RECENT_DAYS * 86400, math.inf))
-    for moved in learnt.moved_at:
-        before = max((time for time in learnt.in_view_at if time < moved), default=-math.inf)
-        periods.append((before + 0.001, min((time for time in learnt.in_view_at if time > moved), default=math.inf)))
-    return periods
-
-
-def _outcome(job: Job, folder: Location, learnt: Learnt, corrections: dict[Way, Correction]) -> CameraOutcome:
-    lesson, profile, notes = learnt.lesson, learnt.profile, []
+def _outcome(job: Job, folder: Location, learnt: Learnt, fitted: Fitted) -> CameraOutcome:
+    lesson, profile, corrections, notes = learnt.lesson, learnt.profile, fitted.corrections.by_way, []
     model = job.model_named(lesson.camera).name
     correction = (now := read_profile(folder, model, lesson.camera)) and now.correction
     if not profile or not profile.sight:
         if not corrections and not correction:
-            return CameraOutcome(lesson.camera, False, f"nothing learnt, as {learnt.refusal}", [])
+            return CameraOutcome(lesson.camera, False, f"nothing learnt, as {learnt.refusal}", fitted.notes)
         correction = correction or next(iter(corrections.values()))
         notes.append(f"Its view was not learnt anew, as {learnt.refusal}.")
     else:
@@ -212,4 +184,4 @@ def _outcome(job: Job, folder: Location, learnt: Learnt, corrections: dict[Way, 
     if lesson.checks and not correction:
         notes.append(f"A correction needs {MIN_CHECKS} checked frames of this view. Those given so far are kept.")
     standing = correction or (profile.standing if profile else NEVER_CHECKED)
-    return CameraOutcome(lesson.camera, True, str(standing), notes)
+    return CameraOutcome(lesson.camera, True, str(standing), notes + fitted.notes)

@@ -9,17 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cpnet.profiles.correction import Correction
-from cpnet.profiles.profile import MOVED, profile_name
+from cpnet.profiles.profile import MOVED, Profile, has_side, profile_name, sight_in
 from pipelines.calibrate.lesson import Counted
 from pipelines.calibrate.places import PLACE_COLUMNS, Place
 from pipelines.count.job import Job
+from pipelines.results.corrected_zones import zone_gains
 from pipelines.results.profiles import Check
 from pipelines.results.scratch import scratch_database
 from pipelines.results.table import SCHEMA, CountsTable, Row, sql_camera, sql_in
 
 RECENT_DAYS, SAMPLED_ROWS, FULLEST_ROWS = 30, 4000, 40
+WAY_COLUMNS = ("camera", "model", "profile", "settings")
 RECENT = f"""
-CREATE TABLE recent AS SELECT * FROM counted WHERE NOT list_has_any(flags, ['dark', 'blank', 'damaged', '{MOVED}'])
+CREATE TABLE recent AS SELECT * FROM counted WHERE NOT list_has_any(flags, ['dark', 'blank', 'damaged'])
 QUALIFY (timestamp < max(timestamp) OVER () - INTERVAL {RECENT_DAYS} DAYS) IS NOT TRUE
 """
 SAMPLE = f"""
@@ -34,19 +36,29 @@ class Way(NamedTuple):
     model: str
     sight: str
     other_settings: str = ""
-    """Of rows without a sight, if they are not the job's: the region or the size cap may have differed."""
+    """If they may not be the job's: the region or the size cap may have differed."""
 
 
 class Ways:
     """Tells how a row was counted."""
 
     def __init__(self, job: Job) -> None:
-        self._own = {settings.partition(".")[0] for settings in job.known_hashes}
+        self._job = job
+        self._sights = {profile.sight_name for profile in job.profiles.values() if profile.sight_name}
 
-    def __call__(self, model: str, profile: str | None, settings: str) -> Way:
+    def __call__(self, camera: str | None, model: str, profile: str | None, settings: str) -> Way:
         """Take it from these columns."""
-        sight, others = (profile or "").partition("+")[0], (settings or "").partition(".")[0]
-        return Way(model, sight, "" if sight or others in self._own else others)
+        is_own = (sight := sight_in(profile)) in self._sights or self.knows(camera, settings)
+        return Way(model, sight, "" if is_own else _without_zones(settings))
+
+    def knows(self, camera: str | None, settings: str) -> bool:
+        """Tell whether these are the job's very settings for that camera."""
+        known = self._job.hashes_by_camera[self._job.footage.cameras.settings_of(camera)]
+        return _without_zones(self._job.renamed_hashes.get(settings, settings)) in map(_without_zones, known)
+
+
+def _without_zones(settings: str | None) -> str:
+    return (settings or "").partition(".")[0]
 
 
 class Corrections(NamedTuple):
@@ -55,15 +67,25 @@ class Corrections(NamedTuple):
     by_way: dict[Way, Correction]
     other_views: list[tuple[float, float]]
     """Periods in which rows without a sight, which cannot show a move, are left alone."""
+    side_px: int | None
+    """So are the rows of frames with another long side."""
 
 
 def recent_rows(table: CountsTable, camera: str | None) -> list[Row]:
     """Sample the clear frames of a camera's last month, with its fullest among them."""
-    columns = [*PLACE_COLUMNS, "count", "flags"]
+    columns = [*PLACE_COLUMNS, "count", "flags", "model", "profile", "width", "height"]
     with scratch_database() as database:
         database.register("counted", table.scan(columns, f"status = 'ok' AND {sql_camera(camera)}"))
         database.execute(RECENT)
         return list(database.sql(SAMPLE).to_arrow_table().to_pylist())
+
+
+def may_show(profile: Profile | None, row: Row) -> bool:
+    """Tell whether a row may be of the profile's view and size. Moved under an earlier sight, it may be just that."""
+    is_relearnt = profile and profile.sight and profile.sight_name != sight_in(row["profile"])
+    return bool(MOVED not in row["flags"] or is_relearnt) and (
+        not profile or profile.suits(row["width"], row["height"])
+    )
 
 
 def counted_places(table: CountsTable, camera: str | None, checks: Sequence[Check]) -> dict[str, Place]:
@@ -75,17 +97,33 @@ def counted_places(table: CountsTable, camera: str | None, checks: Sequence[Chec
     return {place.name: place for place in map(Place.of, rows) if place.name in names}
 
 
-def stored_counts(table: CountsTable, ways: Ways, camera: str | None, checks: Sequence[Check]) -> dict[Way, Counted]:
-    """Find the checked frames' rows, by how they were counted."""
+def checked_rows(table: CountsTable, camera: str | None, checks: Sequence[Check]) -> list[tuple[Check, Row]]:
+    """Find the checked frames' rows, but for those of a moved view."""
     by_name = {Place(*check[:3]).name: check for check in checks}
     where = f"status = 'ok' AND {sql_camera(camera)} AND {sql_in('source', {check.source for check in checks})}"
+    columns = [*PLACE_COLUMNS, *WAY_COLUMNS, "count", "raw_count", "flags", "width", "height"]
+    found = [(check, row) for row in table.rows(where, columns) if (check := by_name.get(Place.of(row).name))]
+    return sorted(
+        (
+            pair
+            for pair in found
+            if MOVED not in pair[1]["flags"] and pair[0].frame_hash in (None, pair[1]["frame_hash"])
+        ),
+        key=lambda pair: pair[0][:2],
+    )
+
+
+def stored_counts(checked: Sequence[tuple[Check, Row]], ways: Ways, has_region: bool) -> dict[Way, Counted]:
+    """Sort checked rows by how they were counted. Those that may be of another region than the checks are left out.
+
+    A hash does not say which setting differs. If all differ, and there is no region, it is taken for an option.
+    """
+    is_strict = has_region or any(ways.knows(row["camera"], row["settings"]) for _, row in checked)
     counted = defaultdict(list)
-    for row in table.rows(where, [*PLACE_COLUMNS, "model", "profile", "settings", "count", "raw_count", "flags"]):
-        check = by_name.get(Place.of(row).name)
-        if check and MOVED not in row["flags"] and check.frame_hash in (None, row["frame_hash"]):
-            raw = row["count"] if row["raw_count"] is None else row["raw_count"]
-            counted[ways(row["model"], row["profile"], row["settings"])].append((check, raw))
-    return {way: sorted(own, key=lambda pair: pair[0][:2]) for way, own in counted.items()}
+    for check, row in checked:
+        if not ((way := ways(*(row[column] for column in WAY_COLUMNS))).other_settings and is_strict):
+            counted[way].append((check, row["count"] if row["raw_count"] is None else row["raw_count"]))
+    return counted
 
 
 def correct_rows(table: CountsTable, ways: Ways, corrections: Mapping[str | None, Corrections]) -> int:
@@ -106,34 +144,38 @@ def _corrected(
     batch: pa.RecordBatch, ways: Ways, corrections: Mapping[str | None, Corrections]
 ) -> tuple[pa.RecordBatch, int]:
     places = defaultdict(list)
-    described = zip(
-        *(batch[name].to_pylist() for name in ("camera", "model", "profile", "settings", "flags")), strict=True
-    )
-    for place, (*described_as, flags) in enumerate(described):
-        if MOVED not in flags:
-            places[*described_as].append(place)
+    columns = (*WAY_COLUMNS, "flags", "width", "height")
+    for place, (*described, flags, width, height) in enumerate(
+        zip(*(batch[c].to_pylist() for c in columns), strict=True)
+    ):
+        if MOVED not in flags and has_side(corrections[described[0]].side_px, width, height):
+            places[*described].append(place)
     raw = pc.coalesce(batch["raw_count"], batch["count"]).to_numpy()
     figures = np.array([batch[name].to_numpy(zero_copy_only=False) for name in ("count", "low", "high")])
     before, names, changed = figures[0].copy(), np.array(batch["profile"].to_pylist(), object), 0
     seconds = batch["timestamp"].cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+    gains, limits = np.ones(len(batch)), np.full(len(batch), np.inf)
     for (camera, model, profile, settings), listed in places.items():
-        way, own = ways(model, profile, settings), np.array(listed)
+        way, own = ways(camera, model, profile, settings), np.array(listed)
         for start, end in () if way.sight else corrections[camera].other_views:
             own = own[~((start <= seconds[own]) & (seconds[own] < end))]
         correction = corrections[camera].by_way.get(way)
         if correction and (name := profile_name(way.sight, correction)) != profile:
             figures[:, own], names[own] = correction(raw[own]), name
+            now, earlier = (zone_gains(counts[own], raw[own], bool(way.sight)) for counts in (figures[0], before))
+            gains[own], limits[own] = now / earlier, figures[0, own]
             changed += len(own)
-    gains = np.divide(figures[0], before, out=np.ones_like(before), where=before > 0)
     new = dict(zip(("count", "low", "high"), figures, strict=True)) | {"profile": names, "raw_count": raw}
     arrays = {name: pa.array(values, SCHEMA.field(name).type, from_pandas=True) for name, values in new.items()}
-    arrays["zones"] = _scaled_zones(batch["zones"], gains)
+    arrays["zones"] = _scaled_zones(batch["zones"], gains, limits)
     return pa.record_batch([arrays.get(name, batch[name]) for name in SCHEMA.names], SCHEMA), changed
 
 
-def _scaled_zones(zones: pa.ListArray, gains: np.ndarray) -> pa.Array:
+def _scaled_zones(zones: pa.ListArray, gains: np.ndarray, limits: np.ndarray) -> pa.Array:
     lengths = pc.list_value_length(zones).fill_null(0).to_numpy()
-    name, *figures = zones.flatten().flatten()
-    scaled = [pc.multiply(own, np.repeat(gains, lengths)) for own in figures]
+    name, counts, per_m2 = zones.flatten().flatten()
+    people = counts.to_numpy(zero_copy_only=False)
+    factors = np.minimum(np.repeat(gains, lengths), np.repeat(limits, lengths) / np.where(people > 0, people, 1))
+    scaled = [pc.multiply(own, factors) for own in (counts, per_m2)]
     members = pa.StructArray.from_arrays([name, *scaled], fields=list(zones.type.value_type))
     return pa.ListArray.from_arrays(pa.array(np.r_[0, lengths.cumsum()], pa.int32()), members, zones.type)

@@ -57,7 +57,7 @@ class Typed:
         found: dict[str | None, dict[str, Check]] = defaultdict(dict)
         for row in self._rows:
             path, offset_s = _parts(row)
-            match = self._only_one(row, path, list(_ending_in(path, by_name[posixpath.basename(path)].values())))
+            match = self._only_one(row, path, list(by_name[posixpath.basename(path)].values()))
             if (kind_of(match.source) is Kind.VIDEO) != (offset_s is not None):
                 raise UsageError(f"{row.where}: name a picture, or a video's second as in clip.mp4#t=12")
             if (people := row.count or 0) > MAX_PEOPLE:
@@ -67,11 +67,16 @@ class Typed:
                 raise UsageError(f"{row.where}: {row.image} has another count in an earlier line; keep one")
         return {camera: list(checks.values()) for camera, checks in found.items()}
 
-    def _only_one(self, row: Annotation, path: str, matches: list[Known]) -> Known:
-        matches = [own for own in matches if not row.camera or own.camera == row.camera]
-        matches = [own for own in matches if _plain(own.source) == f"{self._folder}/{path}"] or matches
-        if not matches:
-            raise UsageError(f"{row.where}: no picture or video of the sources or the results ends in {path}")
+    def _only_one(self, row: Annotation, path: str, namesakes: list[Known]) -> Known:
+        beside = posixpath.normpath(f"{self._folder}/{path}")
+        matches = [own for own in namesakes if posixpath.normpath(_plain(own.source)) == beside]
+        if not (matches := matches or list(_ending_in(path, namesakes))):
+            hint = f"; if it is {namesakes[0].source}, give less of its path" if namesakes else ""
+            raise UsageError(f"{row.where}: no picture or video of the sources or the results ends in {path}{hint}")
+        if row.camera:
+            other, wanted = matches[0].camera or "no camera", row.camera.casefold()
+            if not (matches := [own for own in matches if (own.camera or "").casefold() == wanted]):
+                raise UsageError(f"{row.where}: {path} is of {other}, not of {row.camera}")
         if len(matches) > 1:
             both = " or ".join(own.source for own in matches[:2])
             raise UsageError(f"{row.where}: {path} could be {both}; give more of its path")

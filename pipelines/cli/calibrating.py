@@ -26,16 +26,18 @@ def calibrate(
     engine: Engine = "auto",
 ) -> None:
     """Learn each camera from its own footage. With --counts, also correct it, and its stored rows."""
+    from cpnet.media.times import Window
     from cpnet.runtime.hardware import keep_freed_memory
     from pipelines.calibrate.run import calibrate_cameras
     from pipelines.count import job
     from pipelines.footage.cameras_file import read_cameras
     from pipelines.logs import escaped
+    from pipelines.results.cameras import display_zone
+    from pipelines.results.table import CountsTable
 
-    if sources:
-        footage = job.Footage.select(*sources, cameras=cameras_file, every=every, since=since, until=until)
-    else:
-        footage = job.Footage((), read_cameras(cameras_file), cameras_file=cameras_file)
+    cameras = read_cameras(cameras_file, every)
+    zone = display_zone(table, cameras_file) if (table := CountsTable.open(out)) else cameras.display_timezone
+    footage = job.Footage(tuple(sources or ()), cameras, Window.parse(since, until, zone), cameras_file=cameras_file)
     keep_freed_memory()
     chosen = job.Model(model, exact=exact, max_side=max_side)
     outcome = calibrate_cameras(footage, out, chosen, counts=counts, execution=job.Execution(engine=engine))

@@ -148,6 +148,8 @@ class Committer:
             self._summary.frames.earliest = min(row["timestamp"], self._summary.frames.earliest or row["timestamp"])
         if MOVED in row["flags"]:
             self._summary.calibration.moved.add(row["camera"] or "")
+        if (profile := self._job.profiles.get(row["camera"])) and not profile.suits(row["width"], row["height"]):
+            self._summary.calibration.resized.add(row["camera"] or "")
         self._summary.frames.flagged.update(row["flags"])
         return True
 

@@ -1,6 +1,7 @@
 """What a count was asked to do, by subject: the footage, the output, the model and the execution."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
@@ -222,7 +223,16 @@ class Job:
     @cached_property
     def known_hashes(self) -> set[str]:
         """Every hash that this job's settings can give, for any camera and extras."""
-        return {*self.renamed_hashes, *(own for extras in ALL_EXTRAS for own in self.hashes(extras).values())}
+        return set(self.renamed_hashes).union(*self.hashes_by_camera.values())
+
+    @cached_property
+    def hashes_by_camera(self) -> dict[Camera, set[str]]:
+        """The same for each camera, but for those of results format 1."""
+        known = defaultdict(set)
+        for extras in ALL_EXTRAS:
+            for (camera, _), own in self.hashes(extras).items():
+                known[camera].add(own)
+        return known
 
     @cached_property
     def own_hashes(self) -> dict[tuple[Camera, Kind | None], str]:

@@ -25,6 +25,7 @@ from pipelines.count.job import Extras, Job
 from pipelines.count.units import Item, Rejected, Segment, Still, Unit
 from pipelines.footage.decoder import decoder
 from pipelines.footage.reader import TransientError
+from pipelines.results.corrected_zones import spared_zones
 from pipelines.results.peaks import LONGEST_SIDE, Peak, day_url, spell_url
 from pipelines.results.settings import outline
 from pipelines.results.table import SCHEMA, Row, path_day
@@ -98,10 +99,11 @@ def infer(job: Job, counter_of: Callable[[str], Counter], waiting: Sequence[Fram
         pictures, regions = [frame.picture for frame in frames], [frame.view.counted for frame in frames]
         profiles = [job.profiles.get(frame.row["camera"]) for frame in frames]
         estimates = count_profiled(counter_of(model), pictures, regions, profiles)
-        for frame, profile, estimate in zip(frames, profiles, estimates, strict=True):
+        for frame, estimate in zip(frames, estimates, strict=True):
             row = _fill_in(frame, estimate.result)
-            if profile:
-                row.update(profile=profile.name, raw_count=estimate.raw_count, low=estimate.low, high=estimate.high)
+            if estimate.profile:
+                row.update(profile=estimate.profile, raw_count=estimate.raw_count, low=estimate.low, high=estimate.high)
+                row["zones"] = spared_zones(row)
             if job.output.heatmaps:
                 name = frame_name(row["camera"], row["source"], row["timestamp"], row["offset_s"])
                 heatmap = _drawn(job, counter_of, frame, estimate, DEFAULT_MAX_SIDE)

@@ -70,18 +70,28 @@ class Calibrated:
     untaught: str | None = None
     """Why they were learnt without the large model."""
     refused: dict[str, str] = field(default_factory=dict)
+    fixtures: dict[str, float] = field(default_factory=dict)
+    """The people that each newly learnt camera no longer counts."""
     moved: set[str] = field(default_factory=set)
+    resized: set[str] = field(default_factory=set)
 
     def lines(self) -> Iterator[str]:
         """Describe it for a person."""
         if self.learnt:
             yield f"Calibrated: {', '.join(self.learnt)}"
+        if fixtures := ", ".join(f"{people:.1f} on {camera}" for camera, people in self.fixtures.items()):
+            yield f"People that never move, and are no longer counted: {fixtures}. The report shows them."
         if self.untaught:
             yield f"Calibrated without {LARGE_MODEL}: {self.untaught}"
         for camera, cause in self.refused.items():
             yield f"Not calibrated: {camera}, as {cause}"
         if moved := ", ".join(sorted(filter(None, self.moved))):
             yield f"Moved, zoomed or covered: {moved}. If that is to stay, redraw the zones and run `cpnet calibrate`."
+        if resized := ", ".join(sorted(filter(None, self.resized))):
+            yield (
+                f"Frames of another size than was learnt get no scale, correction or interval: {resized}. "
+                "If that is to stay, run `cpnet calibrate` with a --since after the change."
+            )
         for camera in sorted(self.counted):
             if camera in self.checked:
                 yield f"Camera {camera}: {self.checked[camera]}"

@@ -73,7 +73,7 @@ def _trust(section: Section, folder: str) -> tuple[str | None, str | None]:
         return NEVER_CHECKED, None
     has_fixtures = profile.sight and profile.sight.fixtures.people.any()
     jpeg = storage.read_if_there(fixtures_picture_url(folder, model, camera)) if has_fixtures else None
-    standing = profile.standing if "+" in name else profile.unchecked_standing
+    standing = profile.former_standings.get(name, profile.standing) if "+" in name else profile.unchecked_standing
     return standing, base64.b64encode(jpeg).decode() if jpeg else None
 
 

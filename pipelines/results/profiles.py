@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cpnet.errors import UsageError
 from cpnet.files import Location, read_bytes
 from cpnet.labels.scenes import safe_name
+from cpnet.media.pictures import DEFAULT_MAX_SIDE
 from cpnet.profiles.profile import Profile, parse_profile
 from cpnet.threads import map_in_threads
 from pipelines import storage
@@ -29,6 +30,8 @@ class Check(NamedTuple):
     region: str
     """A hash of the part that she counted."""
     frame_hash: str | None = None
+    max_side: int = DEFAULT_MAX_SIDE
+    """The size cap under which the frame has that hash."""
 
 
 def read_profile(folder: Location, model: str, camera: str | None) -> Profile | None:

@@ -11,6 +11,7 @@ from cpnet.media.times import Window
 from pipelines.footage.cameras_file import read_cameras
 from pipelines.footage.kinds import Kind, kind_of
 from pipelines.results.cameras import keep_cameras
+from pipelines.results.corrected_zones import spared_zones
 from pipelines.results.query import conditions
 from pipelines.results.settings import with_zones, zones_hash
 from pipelines.results.table import SCHEMA, CountsTable, Row, sql_in
@@ -48,10 +49,10 @@ def rezone(folder: str, cameras_file: str, since: str | None, until: str | None)
 
 def _rezoned(batch: pa.RecordBatch, cameras: Cameras) -> pa.RecordBatch:
     zones = []
-    for row in batch.select(["camera", "count", "density"]).to_pylist():
+    for row in batch.select(["camera", "count", "raw_count", "profile", "density"]).to_pylist():
         view = cameras.named[row["camera"]].view
         density = unpack_coarse(row["density"], row["count"], view.counted)
-        zones.append(count_zones(density, COARSE, view.zones, view.counted))
+        zones.append(spared_zones(row | {"zones": count_zones(density, COARSE, view.zones, view.counted)}))
     field = SCHEMA.field("zones")
     return batch.set_column(SCHEMA.get_field_index("zones"), field, pa.array(zones, field.type))
 

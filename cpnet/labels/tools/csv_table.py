@@ -57,6 +57,8 @@ def read_counts(content: bytes, name: str) -> Iterator[Annotation]:
     """Yield the counted images; none if there are no `image` and `count` columns. An empty count is no label."""
     for where, row in _table(content, name, [("count",)])[1]:
         if not (count := row.get("count")):
+            if re.search(r"\.\w+(#t=[\d.]+)?[,;\s]+\d+\W*$", row["image"]):
+                raise UsageError(f"{where}: its count is not in a cell of its own; separate cells as the header does")
             continue
         if not (whole := re.fullmatch(r"([0-9]+)([.,]00?)?", count)):
             raise UsageError(f"{where}: {count!r} is not a whole number of people; write it without separators")
@@ -83,8 +85,11 @@ def _table(content: bytes, name: str, forms: Sequence[Sequence[str]]) -> tuple[S
     lines = load_lines(content, name)
     skipped, delimiter, columns, form = header
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
-    rows = []
+    rows, start = [], skipped
     for cells in reader:
+        record, start = lines[start : skipped + reader.line_num], skipped + reader.line_num
+        if len(record) > 1:
+            _refuse_open_quote(record, delimiter, f"{name}, line {start - len(record) + 1}")
         row = dict(zip(columns, (cell.strip() for cell in cells), strict=False))
         if not any(row.values()) or _columns(cells) == columns:
             continue
@@ -95,6 +100,14 @@ def _table(content: bytes, name: str, forms: Sequence[Sequence[str]]) -> tuple[S
                 raise ValueError("it names no image")
         rows.append((where, row | {"image": unicodedata.normalize("NFKC", row["image"]).replace("\\", "/")}))
     return form, rows
+
+
+def _refuse_open_quote(record: list[str], delimiter: str, where: str) -> None:
+    """A cell may span lines, but one whose quote is never closed would swallow the rows after it."""
+    try:
+        next(csv.reader(record, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise UsageError(f"{where}: a quotation mark is not closed") from None
 
 
 def _header(

@@ -14,10 +14,10 @@ from cpnet.media.pictures import Picture, capped_size
 from cpnet.media.video import SECOND
 from cpnet.media.video.key_frames import KeyFrames
 from cpnet.media.video.packets import REMEDY, open_container, timed_packets, video_stream
-from cpnet.media.video.player import HOLD, TOLERANCE, Player
+from cpnet.media.video.player import HOLD, TOLERANCE, Frame, Player
 from cpnet.media.video.probe import Video
 
-STALE = 2 * SECOND
+STALE, REFRESH = 2 * SECOND, 4 * SECOND
 # With frames this far apart, a near key frame would save next to nothing.
 SLOW_FRAME = SECOND // 2
 UNSPECIFIED_COLORSPACE, RESERVED_COLORSPACE = 2, 3
@@ -41,14 +41,20 @@ def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int, l
     leeway *= video.frame_us < SLOW_FRAME
     with ExitStack() as stack:
         key_frames = cache(partial(_opened, KeyFrames, stack, file, video))
-        player = cache(partial(_opened, Player, stack, file, video))
+        # Where "key frames" only begin a gradual refresh, the picture is whole some seconds later.
+        players = [cache(partial(_opened, partial(Player, lead=lead), stack, file, video)) for lead in (0, REFRESH)]
+
+        def on_screen(time: int) -> Frame | None:
+            found = ((player(), player().frame_at(time + TOLERANCE)) for player in players)
+            return next((frame for player, frame in found if frame and not player.lacks(frame, time)), None)
+
         picture = partial(_picture, pixel_aspect=video.pixel_aspect, max_side=max_side)
         always = ("assumed_frame_rate",) * video.rate_is_assumed
         try:
             for time in times:
                 if leeway and (key := key_frames().near(time + TOLERANCE, leeway)):
                     yield Sample(time, picture(key), always)
-                elif not (frame := player().frame_at(time + TOLERANCE)) or player().lacks(frame, time):
+                elif not (frame := on_screen(time)):
                     yield Sample(time, None)
                 elif (age := abs(time - frame.time)) <= max(HOLD, 2 * video.frame_us):
                     doubts = {"damaged": frame.damaged, "stale": age > STALE + video.frame_us}

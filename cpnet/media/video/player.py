@@ -47,8 +47,9 @@ class Player:
     """Finds the frame on screen at rising times, decoding only the frames that it depends on."""
 
     def __init__(
-        self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet]
+        self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet], lead: int = 0
     ) -> None:
+        """Decoding starts at least `lead` before a time."""
         self._container, self._decoder, self._video = container, stream.codec_context, video
         self._packets = _from_key_frame(packets)
         self._read_to = 0
@@ -57,6 +58,7 @@ class Player:
         self._shown: Frame | None = None
         # Where stamps give only the decoding order, a key frame may be shown later than it is stamped.
         self._key_margin = REORDER_FRAMES * video.frame_us * (container.format.name in ("avi", *RAW_FORMATS))
+        self._lead = lead + self._key_margin
         self._restart()
 
     def frame_at(self, time: int) -> Frame | None:
@@ -94,7 +96,7 @@ class Player:
             self._container.seek(max(0, time - margin) - self._video.shift)
             packets = _from_key_frame(timed_packets(self._container, self._video.frame_us, self._video.shift))
             first = next(packets, None)
-            if margin >= time or (first and first.time <= time - self._key_margin):
+            if margin >= time or (first and first.time <= time - self._lead):
                 break
             margin *= 8  # Some indexes land after the target.
         self._packets = chain([first] if first else [], packets)
@@ -107,7 +109,7 @@ class Player:
         for packet in self._packets:
             self._note_hole(packet)
             self._read_to = packet.time
-            if packet.data.is_keyframe and packet.time <= time - self._key_margin:
+            if packet.data.is_keyframe and packet.time <= time - self._lead:
                 backlog.clear()
                 self._restart()
             backlog.append(packet)

@@ -53,6 +53,15 @@ def test_a_sample_is_a_near_key_frame_or_else_the_very_frame_whatever_came_befor
             assert number in near or (not is_sure and number == int(second * FPS + 1e-6)), second
 
 
+@pytest.mark.parametrize("format", ["mp4", "mpegts"])
+@pytest.mark.parametrize("leeway_s", [0, 1])
+def test_a_gradual_refresh_gives_the_very_frame(format, leeway_s):
+    options = {"bf": "0", "x264-params": "keyint=9:scenecut=0:intra-refresh=1"}
+    content, seconds = write_video(io.BytesIO(), 50, FPS, format=format, options=options).getvalue(), [10, 20, 31, 45]
+    assert numbers(content, seconds, leeway_s) == [FPS * second for second in seconds]
+    assert numbers(content, seconds[-1:], leeway_s) == [FPS * seconds[-1]]
+
+
 @pytest.fixture(scope="module", params=["mp4", "mpegts"])
 def recording(request):
     return write_video(io.BytesIO(), 60, FPS, format=request.param).getvalue()

@@ -7,7 +7,9 @@ from PIL import Image
 import cpnet
 from cpnet.errors import UsageError
 from cpnet.media.pictures import load_picture
+from cpnet.profiles.correction import Curve
 from cpnet.profiles.counting import count_profiled
+from cpnet.profiles.landmarks import Match
 from cpnet.profiles.learning import Footage, NotLearntError, Observation
 from cpnet.profiles.profile import Profile, parse_profile
 from pipelines.datasets.synthetic import draw_people
@@ -64,6 +66,19 @@ def test_a_scale_that_suits_a_few_people_does_not_lose_a_crowd(counter, sight):
     assert count(counter, replace(sight, scale=0.5), crowd).count >= count(counter, sight, crowd).count
 
 
+def test_a_crowd_that_hides_the_view_keeps_its_scale_and_gain_and_is_no_move(counter, sight):
+    image, rng = Image.fromarray(frame(0, 0)), np.random.default_rng(0)
+    draw_people(image, rng.uniform(3, SIZE, (900, 2)), rng)
+    picture = load_picture(pixels := np.array(image))
+    doubled = replace(sight, scale=2.0, gain=Curve((1, 1e4, 2e4), (1.5, 1.5e4)))
+    observation = Observation.of(counter, picture, None, [2.0])
+    assert observation.match(sight) is Match.UNKNOWN
+    result, most = count(counter, doubled, pixels), max(own.sum() for own in observation.people.values())
+    assert "moved" not in result.flags
+    assert result.count == pytest.approx(observation.raw_count(doubled), rel=1e-4)
+    assert result.count == pytest.approx(1.5 * most, rel=0.05)
+
+
 def test_a_small_scale_does_not_lose_a_tight_group_that_adds_little_to_the_count_or_the_change(counter):
     sights = learn(counter, [frame(n, 2) for n in range(20)], [0.5])
     small = replace(next(sight for sight in sights if sight.scale == 0.5), most_people=1e3, most_changed=1)
@@ -111,9 +126,23 @@ def zoomed(pixels):
         (lambda pixels: np.roll(pixels, -SIZE[0] // 20, axis=0), True),
         (zoomed, True),
         (lambda pixels: frame(1, 5, view=5), True),
+        (lambda pixels: frame(1, 40, view=5), True),
         (lambda pixels: np.full_like(pixels, (150, 140, 120)), True),
     ],
-    ids=["same", "shaken", "night", "infrared", "rain", "crowd", "panned", "tilted", "zoomed", "turned", "covered"],
+    ids=[
+        "same",
+        "shaken",
+        "night",
+        "infrared",
+        "rain",
+        "crowd",
+        "panned",
+        "tilted",
+        "zoomed",
+        "turned",
+        "turned to a crowd",
+        "covered",
+    ],
 )
 def test_a_move_is_flagged_and_counted_without_the_profile(counter, sight, change, is_moved):
     result = count(counter, sight, pixels := change(frame(99, 10, poster=True)).astype(np.uint8))

@@ -14,26 +14,6 @@ from tests.support.cameras import CAMERAS_FILE, frame, people_in, write_counts, 
 from tests.support.footage import write_photo, write_video
 
 
-@pytest.fixture
-def site(tmp_path, count, run, toy_model):
-    class Site:
-        archive, cameras = tmp_path / "archive", tmp_path / "cameras.yaml"
-        cameras.write_text(CAMERAS_FILE)
-
-        def count(self, *options):
-            return count(self.archive, "--cameras", self.cameras, *options)
-
-        def calibrate(self, *arguments, status=0):
-            outcome = run("calibrate", "--out", count.out, "--model", toy_model, *arguments)
-            assert outcome.status == status, outcome.out + outcome.err
-            return outcome.out + outcome.err
-
-        def check(self, truth):
-            return self.calibrate("--counts", write_counts(tmp_path / "counts.csv", dict([*truth.items()][:40:2])))
-
-    return Site()
-
-
 def error(rows, truth):
     truth = {str(path): people for path, people in truth.items()}
     return sum(abs(row["count"] - truth[row["source"]]) for row in rows) / sum(truth[row["source"]] for row in rows)
@@ -47,6 +27,7 @@ def test_a_count_calibrates_by_itself_unless_told_not_to(site, count):
     assert site.count() == {"unchanged": 48}
     assert site.count("--recount") == {"counted": 48}
     assert "Calibrated: gate" in count.notices and "never checked" in count.notices
+    assert "People that never move, and are no longer counted: 1" in count.notices
     rows = count.rows()
     assert len({row["profile"] for row in rows} - {None}) == 1
     assert {(row["low"], row["high"]) for row in rows} == {(None, None)}
@@ -121,7 +102,7 @@ def test_an_interrupted_count_gives_the_rows_of_an_undisturbed_one(site, count, 
 
 
 def test_videos_archives_and_exif_times_are_calibrated_too(site, count, tmp_path):
-    times = list(range(0, 6 * 3600, 900))
+    times = list(range(0, 12 * 3600, 1800))
     write_video(
         site.archive / "yard/day.mp4",
         times=times,
@@ -135,7 +116,7 @@ def test_videos_archives_and_exif_times_are_calibrated_too(site, count, tmp_path
     write_day(tmp_path / "loose/gate", range(20), view=3)
     with tarfile.open(site.archive / "day.tar", "w") as tar:
         tar.add(tmp_path / "loose/gate", "gate")
-    site.count("--every", "15m")
+    site.count("--every", "30m")
     assert "Calibrated: door, gate, yard" in count.notices
     assert all(row["profile"] for row in count.rows(status="ok"))
 
@@ -248,6 +229,10 @@ def test_it_says_why_it_learns_nothing(site, count):
         ("image,count\n00.00.00.jpg,3\n", "line 2: no picture or video"),
         ("image,count\n2025-01-10_00.00.00.jpg,3\n", "give more of its path"),
         ("image,count\ngate/2025-01-10_00.00.00.jpg,about 3\n", "not a whole number"),
+        ("image,count\ngate/2025-01-10_00.00.00.jpg;3\n", "line 2: its count is not in a cell of its own"),
+        ('image,count,note\ngate/2025-01-10_00.00.00.jpg,3,"about\nb.jpg,4,\n', "line 2: a quotation mark is not"),
+        ("image,count\nZ:\\gate\\2025-01-10_00.00.00.jpg,3\n", "give less of its path"),
+        ("camera,image,count\nHall,gate/2025-01-10_00.00.00.jpg,3\n", "is of gate, not of Hall"),
         ("image,count\ngate/2025-01-10_00.00.00.jpg#t=4,3\n", "name a picture"),
         ("image,count\ngate/2025-01-10_00.00.00.jpg,3\narchive/gate/2025-01-10_00.00.00.jpg,4\n", "another count"),
     ],
@@ -282,7 +267,7 @@ def test_cameras_are_calibrated_on_ray_as_they_are_here(site, count, toy_model):
 
 
 def test_footage_and_profiles_on_any_storage(count, run, toy_model, tmp_path, place):
-    truth = write_day(tmp_path / "archive/gate", range(14), poster=True)
+    truth = write_day(tmp_path / "archive/gate", range(0, 42, 3), poster=True)
     write_day(tmp_path / "archive/untimed", range(12), view=1)
     for number, path in enumerate(sorted((tmp_path / "archive/untimed").iterdir())):
         path.rename(path.with_stem(str(number)))
