@@ -74,6 +74,10 @@ def _annotated(annotation: Annotation, picture: Picture) -> tuple[Floats, Boxes 
         raise UsageError(f"{annotation.where}: there is a label at {stray[0, 0]:g}, {stray[0, 1]:g}, but {actual}")
     if len(corners) and corners.max() <= 1 and corners.any():
         raise UsageError(f"{annotation.where}: the labels look like shares of the image; give them in pixels")
+    if any((own[2:] - own[:2] == size).all() and own[:2].min() > EDGE_SLACK_PX for own in corners):
+        raise UsageError(
+            f"{annotation.where}: a box has the picture's own size; name such columns `width` and `height`"
+        )
     corners = np.clip(corners, 0, np.tile(size, 2)).astype(np.float32)
     is_crowd = np.array([shape.is_crowd for shape in annotation.shapes], bool)
     people, crowds = corners[~is_crowd], corners[is_crowd]

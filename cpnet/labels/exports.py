@@ -65,8 +65,10 @@ def find_exported_labels(
         else:
             matched[image] = annotation
 
+    paths_by_place = {own.where: path for path, own in matched.items()}
+
     def aspect_of(annotation: Annotation) -> float:
-        picture = load_picture(read(next(path for path, own in matched.items() if own.where == annotation.where)))
+        picture = load_picture(read(paths_by_place[annotation.where]))
         return picture.height / picture.width
 
     people, notes = pick_people(list(matched.values()), meaning, aspect_of) if matched else ([], [])
@@ -101,7 +103,8 @@ class _Images:
     def __init__(self, paths: list[str]) -> None:
         self.paths = paths
         self._by_name: dict[str, list[str]] = defaultdict(list)
-        self._folders = {_parts(path)[-2] for path in paths}
+        folders = {tuple(_parts(path)[:-1]) for path in paths}
+        self._folder_ends = {folder[start:] for folder in folders for start in range(len(folder))}
         for path in paths:
             name = _parts(path)[-1]
             for key in {name, posixpath.splitext(name)[0], UNSAFE_IN_UPLOAD.sub("", name.replace(" ", "_"))}:
@@ -110,9 +113,11 @@ class _Images:
     def meant_by(self, annotation: Annotation, folder: str) -> str | None:
         named = _parts(annotation.image)
         candidates = self._by_name.get(named[-1]) or self._by_name.get(UPLOAD_PREFIX.sub("", named[-1]), [])
-        if len(named) > 1 and named[-2] in self._folders:  # Cameras' folders often hold files of the same names.
-            candidates = [path for path in candidates if _parts(path)[-2] == named[-2]]
         beside = _parts(f"{folder}/{annotation.image}")
+        # Cameras, sequences and splits often hold files of the same names, so a folder that is there is binding.
+        folders = tuple((beside if named[0] == ".." else named)[:-1])
+        if end := next((folders[n:] for n in range(len(folders)) if folders[n:] in self._folder_ends), None):
+            candidates = [path for path in candidates if tuple(_parts(path)[-1 - len(end) : -1]) == end]
 
         def fit(path: str) -> tuple[bool, int, int]:
             parts = _parts(path)

@@ -1,9 +1,11 @@
 """Which of an export's shapes are people, and whether its boxes are around heads or bodies."""
 
+import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import median
 
 from cpnet.errors import UsageError
@@ -21,11 +23,12 @@ THINGS = re.compile(
     "(other)?vehicle|wine glass|zebra"
 )
 HEAD = re.compile(r"(?<![a-z])(head|face)s?(?![a-z])")
-DONT_CARE = re.compile(rf"{IGNORED}d?([ _-]?(region|area)s?)?|do(n'?t|[ _-]not)[ _-]?care|crowd")
+DONT_CARE = re.compile(rf"_*{IGNORED}d?([ _-]?(region|area)s?)?_*|do(n'?t|[ _-]not)[ _-]?care|crowd")
 # The median height over width. Heads stay below this, and so do bodies that sit or are seen from above.
 STANDING = 1.8
 HEAD_SHAPE = (0.9, 1.4)
 MAX_NAMED = 8
+OPENED_IMAGES, TELLING_BOXES = 50, 10
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,12 @@ def pick_people(
         named = [f"{label or 'no label'} ({number:,})" for label, number in skipped.most_common(MAX_NAMED)]
         named += [f"{len(skipped) - MAX_NAMED} more labels"] * (len(skipped) > MAX_NAMED)
         notes.append(f"Not counted as people: {', '.join(named)}.")
+    if others := sum(annotation.other_shapes for annotation in annotations):
+        notes.append(
+            f"Not read: {others:,} shapes that are neither a point nor a box, such as lines and brush strokes."
+        )
     if boxed := [annotation for annotation in picked if _boxes(annotation)]:
-        sides = [(s.corners[2] - s.corners[0], s.corners[3] - s.corners[1]) for a in boxed for s in _boxes(a)]
-        tallness = median(height / max(width, 1e-9) for width, height in sides)
-        tallness *= aspect_of(boxed[0]) if boxed[0].in_shares else 1
-        around, reason = (meaning.boxes, "as given") if meaning.boxes else _around(wanted, tallness)
+        around, reason = (meaning.boxes, "as given") if meaning.boxes else _around_all(wanted, boxed, aspect_of)
         notes.append(f"The boxes ({', '.join(sorted(wanted)) or 'no label'}) are read as {around}, {reason}.")
         picked = [replace(annotation, boxed=around) if _boxes(annotation) else annotation for annotation in picked]
     return picked, notes
@@ -79,6 +83,8 @@ def _wanted(shapes: Sequence[Shape], label: str | None) -> set[str]:
             f"the {'points' if points else 'boxes'} have several labels ({', '.join(people)}); "
             "say which marks people with `prepare --label`"
         )
+    if not people and any(shape.label == "crowd" and not shape.is_crowd for shape in shapes):
+        raise UsageError("no box is of a person, and a crowd's is ignored; if each is one, say `prepare --label crowd`")
     return set(people)
 
 
@@ -99,6 +105,37 @@ def _picked(annotation: Annotation, wanted: set[str], is_chosen: bool, by_points
 
 def _boxes(annotation: Annotation) -> list[Shape]:
     return [shape for shape in annotation.shapes if not shape.is_point and not shape.is_crowd]
+
+
+def _around_all(
+    labels: set[str], annotations: Sequence[Annotation], aspect_of: Callable[[Annotation], float]
+) -> tuple[Boxed, str]:
+    """One round of labelling may have boxed heads, and another bodies."""
+    rounds = defaultdict(list)
+    for annotation in annotations:
+        file, is_shared, _ = annotation.where.partition(", ")
+        rounds[file if is_shared else posixpath.dirname(file) or "the top folder"].append(annotation)
+    shapes = {name: _tallnesses(own, aspect_of) for name, own in rounds.items()}
+    around, reason = _around(labels, median(chain.from_iterable(shapes.values())))
+    for name, own in shapes.items():
+        is_other = median(own) >= STANDING if around == "heads" else median(own) <= HEAD_SHAPE[1]
+        if is_other and len(own) >= TELLING_BOXES:
+            raise UsageError(
+                f"most boxes look like {around}, but those of {name} are {median(own):.1f} times as tall as wide; "
+                f"prepare those apart, or say `prepare --boxes {around}`"
+            )
+    return around, reason
+
+
+def _tallnesses(annotations: Sequence[Annotation], aspect_of: Callable[[Annotation], float]) -> list[float]:
+    """Shares of an image need its shape, so then only some images are opened."""
+    step = -(-len(annotations) // OPENED_IMAGES) if annotations[0].in_shares else 1
+    found = []
+    for annotation in annotations[::step]:
+        aspect = aspect_of(annotation) if annotation.in_shares else 1
+        corners = (shape.corners for shape in _boxes(annotation))
+        found += [aspect * (bottom - top) / max(right - left, 1e-9) for left, top, right, bottom in corners]
+    return found
 
 
 def _around(labels: set[str], tallness: float) -> tuple[Boxed, str]:

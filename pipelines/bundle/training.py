@@ -30,8 +30,8 @@ from pipelines.datasets.teacher import with_teacher
 log = logging.getLogger(__name__)
 CHECKPOINT_EVERY_S = 60.0
 ENCODED_CROPS = 3600
-# On a CPU, VGG or DINOv2 would take an hour over all the validation images.
-VALIDATION_STEP = 40
+# One validation image in so many is scored. On a GPU each new size is slow, and on a CPU VGG and DINOv2 are.
+VALIDATION_STEP, SLOW_VALIDATION_STEP = 5, 40
 # The clock ends the run. Validation MAE is mostly a few dense crowds' luck, so it does not pick the checkpoint.
 ENDLESS = {"epochs": 10**6, "validate_every": 10**6}
 
@@ -149,11 +149,12 @@ def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
     folder = work / "checkpoints" / _digest(setup.identity)
     folder.mkdir(parents=True, exist_ok=True)
     on_gpu = best_device().type == "cuda"
+    is_slow = not on_gpu and recipe.architecture.front != LITE.front
     trainer = Trainer(
         network,
         recipe,
         setup.training,
-        setup.validation[:: 1 if on_gpu or recipe.architecture.front == LITE.front else VALIDATION_STEP],
+        setup.validation[:: SLOW_VALIDATION_STEP if is_slow else VALIDATION_STEP],
         minutes=minutes,
         loader_processes=cores() - 1 if on_gpu else 0,
         feed=encoded.feed if encoded else None,

@@ -26,18 +26,18 @@ class Fitted(NamedTuple):
     notes: list[str]
 
 
-def fit(job: Job, table: CountsTable | None, learnt: Learnt) -> Fitted:
+def fit(job: Job, table: CountsTable | None, ways: Ways, learnt: Learnt) -> Fitted:
     """Fit each way by the checked frames, as they were counted just now or else as they are stored."""
     camera, checks = learnt.lesson.camera, learnt.lesson.checks
     rows = checked_rows(table, camera, checks) if table and checks and (learnt.counted or not learnt.checks) else []
     side_px = learnt.side_px or usual_side((row["width"], row["height"]) for _, row in rows)
     rows = [(check, row) for check, row in rows if has_side(side_px, row["width"], row["height"])]
-    counted = stored_counts(rows, Ways(job), bool(job.footage.cameras.settings_of(camera).view.counted))
+    counted = stored_counts(rows, ways)
     notes = []
     if len(rows) > sum(map(len, counted.values())):
         notes.append(
-            "Rows that were counted with other settings keep their counts, as their region may have been another. "
-            "If it was not, give the --every, --max-side and --exact that they were counted with."
+            "Rows that were counted in another region keep their counts. So do those of cpnet 0.9 and earlier, "
+            "unless you give the --every, --max-side and --exact that they were counted with."
         )
     model = job.model_named(camera).name
     for sight, own in learnt.counted.items():

@@ -16,7 +16,7 @@ from cpnet.media.pictures import Picture, capped_size, encoded
 from cpnet.media.quality import frame_hash
 from cpnet.profiles.correction import MIN_CHECKS, Correction, learn_correction
 from cpnet.profiles.landmarks import Match
-from cpnet.profiles.learning import Footage, NotLearntError, Observation
+from cpnet.profiles.learning import MIN_FRAMES, Footage, NotLearntError, Observation
 from cpnet.profiles.profile import Profile, Sight, has_side
 from cpnet.profiles.scales import telling_scales, useful_scales
 from cpnet.threads import map_in_threads
@@ -93,8 +93,7 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
     region = cameras.settings_of(lesson.camera).view.counted
     everything, read = _observe(fetch, region, counter, lesson)
     learnt.checks, earlier = [check for check, _ in read], lesson.earlier.sight if lesson.earlier else None
-    kept_side_px = lesson.earlier.side_px if lesson.earlier and lesson.keeps_view else None
-    learnt.side_px = kept_side_px or usual_side(own.size for own in everything)
+    learnt.side_px = _side_to_learn(lesson, [own.size for own in everything])
 
     def is_wanted(own: _Seen) -> bool:
         is_elsewhere = lesson.keeps_view and earlier and own.observation.has_moved(earlier)
@@ -140,6 +139,15 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
 def usual_side(sizes: Iterable[tuple[int, int]]) -> int | None:
     """Return the median long side, if there are any sizes."""
     return median_low(sides) if (sides := list(map(max, sizes))) else None
+
+
+def _side_to_learn(lesson: Lesson, sizes: list[tuple[int, int]]) -> int | None:
+    """A camera may give several sizes. It keeps to the one that was checked, while there are frames of that."""
+    if (earlier := lesson.earlier) and earlier.side_px:
+        is_in_use = sum(earlier.suits(*size) for size in sizes) >= MIN_FRAMES
+        if lesson.keeps_view or (earlier.correction and is_in_use):
+            return earlier.side_px
+    return usual_side(sizes)
 
 
 def _refuse_audience(footage: Footage, sight: Sight) -> None:

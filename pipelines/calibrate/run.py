@@ -83,19 +83,19 @@ def calibrate_cameras(
     job = Job(footage, Output(folder), execution or Execution())
     job, weights = job.with_model(model if isinstance(model, Model) else Model(model))
     job, lessons = _lessons(job, folder, table, typed)
-    outcome, corrections = Calibration(), {}
+    outcome, corrections, ways = Calibration(), {}, Ways(job, folder)
     for learnt in learn_all(job, weights, lessons):
         keep(folder, job, learnt)
         if (lesson := learnt.lesson).checks:
             hashed = {check[:3]: check for check in learnt.checks}
             keep_checks(folder, lesson.camera, [hashed.get(check[:3], check) for check in lesson.checks])
-        fitted = fit(job, table, learnt)
+        fitted = fit(job, table, ways, learnt)
         give_to_profiles(folder, learnt, fitted.corrections)
         outcome.cameras.append(_outcome(job, folder, learnt, fitted))
         if fitted.corrections.by_way:
             corrections[lesson.camera] = fitted.corrections
     if table and corrections:
-        outcome.corrected_rows = correct_rows(table, Ways(job), corrections)
+        outcome.corrected_rows = correct_rows(table, ways, corrections)
     if table and outcome.corrected_rows:
         table.compact()
     return outcome
@@ -182,6 +182,8 @@ def _outcome(job: Job, folder: Location, learnt: Learnt, fitted: Fitted) -> Came
     if learnt.moved:
         notes.append(f"{learnt.moved} of the frames show another view. If that is the present one, give --since.")
     if lesson.checks and not correction:
-        notes.append(f"A correction needs {MIN_CHECKS} checked frames of this view. Those given so far are kept.")
+        notes.append(
+            f"A correction needs {MIN_CHECKS} checked frames of this view and size. Those given so far are kept."
+        )
     standing = correction or (profile.standing if profile else NEVER_CHECKED)
     return CameraOutcome(lesson.camera, True, str(standing), notes + fitted.notes)

@@ -8,14 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cpnet.files import Location
 from cpnet.profiles.correction import Correction
 from cpnet.profiles.profile import MOVED, Profile, has_side, profile_name, sight_in
 from pipelines.calibrate.lesson import Counted
 from pipelines.calibrate.places import PLACE_COLUMNS, Place
 from pipelines.count.job import Job
 from pipelines.results.corrected_zones import zone_gains
+from pipelines.results.counted_regions import CountedRegions
 from pipelines.results.profiles import Check
 from pipelines.results.scratch import scratch_database
+from pipelines.results.settings import region_hash, without_zones
 from pipelines.results.table import SCHEMA, CountsTable, Row, sql_camera, sql_in
 
 RECENT_DAYS, SAMPLED_ROWS, FULLEST_ROWS = 30, 4000, 40
@@ -36,29 +39,33 @@ class Way(NamedTuple):
     model: str
     sight: str
     other_settings: str = ""
-    """If they may not be the job's: the region or the size cap may have differed."""
+    """Of rows without a sight, if they are not the job's: the size cap may have differed."""
 
 
 class Ways:
     """Tells how a row was counted."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._sights = {profile.sight_name for profile in job.profiles.values() if profile.sight_name}
+    def __init__(self, job: Job, folder: Location) -> None:
+        self._job, self._regions = job, CountedRegions(folder)
 
     def __call__(self, camera: str | None, model: str, profile: str | None, settings: str) -> Way:
         """Take it from these columns."""
-        is_own = (sight := sight_in(profile)) in self._sights or self.knows(camera, settings)
-        return Way(model, sight, "" if is_own else _without_zones(settings))
+        sight = sight_in(profile)
+        return Way(model, sight, "" if sight or self._are_own(camera, settings) else without_zones(settings))
 
-    def knows(self, camera: str | None, settings: str) -> bool:
-        """Tell whether these are the job's very settings for that camera."""
+    def has_region(self, camera: str | None, settings: str) -> bool:
+        """Tell whether such a row was counted in the camera's present region.
+
+        Of a row from before the record, other settings are taken for other options if the camera has no region.
+        """
+        cameras = self._job.footage.cameras
+        if region := self._regions.of(camera, settings):
+            return region == region_hash(cameras, camera)
+        return self._are_own(camera, settings) or not cameras.settings_of(camera).view.counted
+
+    def _are_own(self, camera: str | None, settings: str) -> bool:
         known = self._job.hashes_by_camera[self._job.footage.cameras.settings_of(camera)]
-        return _without_zones(self._job.renamed_hashes.get(settings, settings)) in map(_without_zones, known)
-
-
-def _without_zones(settings: str | None) -> str:
-    return (settings or "").partition(".")[0]
+        return without_zones(self._job.renamed_hashes.get(settings, settings)) in map(without_zones, known)
 
 
 class Corrections(NamedTuple):
@@ -113,16 +120,13 @@ def checked_rows(table: CountsTable, camera: str | None, checks: Sequence[Check]
     )
 
 
-def stored_counts(checked: Sequence[tuple[Check, Row]], ways: Ways, has_region: bool) -> dict[Way, Counted]:
-    """Sort checked rows by how they were counted. Those that may be of another region than the checks are left out.
-
-    A hash does not say which setting differs. If all differ, and there is no region, it is taken for an option.
-    """
-    is_strict = has_region or any(ways.knows(row["camera"], row["settings"]) for _, row in checked)
+def stored_counts(checked: Sequence[tuple[Check, Row]], ways: Ways) -> dict[Way, Counted]:
+    """Sort checked rows by how they were counted. Those of another region than the checks are left out."""
     counted = defaultdict(list)
     for check, row in checked:
-        if not ((way := ways(*(row[column] for column in WAY_COLUMNS))).other_settings and is_strict):
-            counted[way].append((check, row["count"] if row["raw_count"] is None else row["raw_count"]))
+        if ways.has_region(row["camera"], row["settings"]):
+            raw = row["count"] if row["raw_count"] is None else row["raw_count"]
+            counted[ways(*(row[column] for column in WAY_COLUMNS))].append((check, raw))
     return counted
 
 
@@ -154,7 +158,7 @@ def _corrected(
     figures = np.array([batch[name].to_numpy(zero_copy_only=False) for name in ("count", "low", "high")])
     before, names, changed = figures[0].copy(), np.array(batch["profile"].to_pylist(), object), 0
     seconds = batch["timestamp"].cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
-    gains, limits = np.ones(len(batch)), np.full(len(batch), np.inf)
+    gains = np.ones(len(batch))
     for (camera, model, profile, settings), listed in places.items():
         way, own = ways(camera, model, profile, settings), np.array(listed)
         for start, end in () if way.sight else corrections[camera].other_views:
@@ -163,19 +167,22 @@ def _corrected(
         if correction and (name := profile_name(way.sight, correction)) != profile:
             figures[:, own], names[own] = correction(raw[own]), name
             now, earlier = (zone_gains(counts[own], raw[own], bool(way.sight)) for counts in (figures[0], before))
-            gains[own], limits[own] = now / earlier, figures[0, own]
+            gains[own] = now / earlier
             changed += len(own)
     new = dict(zip(("count", "low", "high"), figures, strict=True)) | {"profile": names, "raw_count": raw}
     arrays = {name: pa.array(values, SCHEMA.field(name).type, from_pandas=True) for name, values in new.items()}
-    arrays["zones"] = _scaled_zones(batch["zones"], gains, limits)
+    arrays["zones"] = _scaled_zones(batch["zones"], gains, before, figures[0])
     return pa.record_batch([arrays.get(name, batch[name]) for name in SCHEMA.names], SCHEMA), changed
 
 
-def _scaled_zones(zones: pa.ListArray, gains: np.ndarray, limits: np.ndarray) -> pa.Array:
+def _scaled_zones(zones: pa.ListArray, gains: np.ndarray, before: np.ndarray, now: np.ndarray) -> pa.Array:
+    """`before` and `now` are the frames' counts. A zone stays within its frame's, and with it if it had all of it."""
     lengths = pc.list_value_length(zones).fill_null(0).to_numpy()
     name, counts, per_m2 = zones.flatten().flatten()
     people = counts.to_numpy(zero_copy_only=False)
-    factors = np.minimum(np.repeat(gains, lengths), np.repeat(limits, lengths) / np.where(people > 0, people, 1))
+    gains, before, now = (np.repeat(own, lengths) for own in (gains, before, now))
+    to_whole = np.divide(now, people, out=np.ones_like(now), where=people > 0)
+    factors = np.where(np.isclose(people, before), to_whole, np.minimum(gains, to_whole))
     scaled = [pc.multiply(own, factors) for own in (counts, per_m2)]
     members = pa.StructArray.from_arrays([name, *scaled], fields=list(zones.type.value_type))
     return pa.ListArray.from_arrays(pa.array(np.r_[0, lengths.cumsum()], pa.int32()), members, zones.type)

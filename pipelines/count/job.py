@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
 from typing import Literal, NamedTuple, Self
@@ -233,6 +233,12 @@ class Job:
             for (camera, _), own in self.hashes(extras).items():
                 known[camera].add(own)
         return known
+
+    def counted_regions(self) -> Iterator[tuple[str | None, str, str]]:
+        """Yield each listed camera, and None for the others, with each of its hashes and that of its region."""
+        for name in (None, *(cameras := self.footage.cameras).named):
+            region = region_hash(cameras, name)
+            yield from ((name, own, region) for own in self.hashes_by_camera[cameras.settings_of(name)])
 
     @cached_property
     def own_hashes(self) -> dict[tuple[Camera, Kind | None], str]:

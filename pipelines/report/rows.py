@@ -19,7 +19,7 @@ from pipelines.report.series import Mask, Values
 
 DARK, BLANK, HAS_MOVED, DOUBTFUL, OTHER = (1 << bit for bit in range(5))
 FLAG_BITS = {"dark": DARK, "blank": BLANK, MOVED: HAS_MOVED} | dict.fromkeys(DOUBTS, DOUBTFUL)
-COLUMNS = ("camera", "timestamp", "offset_s", "count", "low", "zones", "frame_hash", "flags")
+COLUMNS = ("camera", "timestamp", "offset_s", "count", "low", "raw_count", "zones", "frame_hash", "flags")
 CHANGES = ("model", "profile")
 
 
@@ -39,6 +39,8 @@ class CameraFrames:
     count: Values
     low: Values
     """The lower end of the count's interval; 0 where there is none."""
+    lowered: Values
+    """The people that a correction took off the count."""
     flags: NDArray[np.uint8]
     is_video: Mask
     repeats: Mask
@@ -106,8 +108,11 @@ class Rows:
             later = np.flatnonzero(is_equal) + 1
             same = pc.equal(*(self._hashes.take(rows[places]) for places in (later, later - 1)))
             repeats[later] = same.fill_null(False).to_numpy(zero_copy_only=False)
+        lowered = self._columns["lowered"][rows].astype(float)
         changes = self._changes(rows) if "model" in self._columns else []
-        return CameraFrames(time, count, low.astype(float), flags, is_video, repeats, self._zones(rows), changes)
+        return CameraFrames(
+            time, count, low.astype(float), lowered, flags, is_video, repeats, self._zones(rows), changes
+        )
 
     def _changes(self, rows: NDArray[np.intp]) -> list[Change]:
         (model, profile), (models, profiles) = zip(
@@ -157,6 +162,7 @@ def _compact(batch: pa.RecordBatch) -> tuple[dict[str, Any], dict[str, NDArray[A
         "time": seconds_of(batch["timestamp"]),
         "count": batch["count"].to_numpy(zero_copy_only=False).copy(),
         "low": batch["low"].fill_null(0).to_numpy().astype(np.float32),
+        "lowered": pc.subtract(batch["raw_count"], batch["count"]).fill_null(0).to_numpy().clip(0).astype(np.float32),
         "is_video": batch["offset_s"].is_valid().to_numpy(zero_copy_only=False),
         "flags": flags,
         "zone_numbers": _lengths(batch["zones"]).astype(np.uint16),

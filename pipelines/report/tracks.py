@@ -88,10 +88,12 @@ def _camera(cameras: Cameras, name: str, frames: CameraFrames) -> CameraTracks:
     trusted = ~frames.having(DARK | BLANK | OTHER) & ~frozen
     series = replace(everything, incomplete=frames.having(HAS_MOVED | DOUBTFUL), lows=frames.low).where(trusted)
     tracks, defined = [Track(None, view.limit, view.area_m2, series)], {zone.name: zone for zone in view.zones}
+    # Nobody knows where the people were that a correction took off, so a zone may still hold them all.
+    for_zones = replace(series, lows=(frames.low - frames.lowered)[trusted])
     for zone_name in defined | frames.zones:
         counts = frames.zones.get(zone_name, np.full(len(trusted), np.nan))
         limit, area = (zone.limit, zone.area_m2) if (zone := defined.get(zone_name)) else (None, None)
-        tracks.append(Track(zone_name, limit, area, series.with_counts(counts[trusted])))
+        tracks.append(Track(zone_name, limit, area, for_zones.with_counts(counts[trusted])))
     return CameraTracks(name, frames, everything, frozen, tracks)
 
 

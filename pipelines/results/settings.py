@@ -29,6 +29,11 @@ def joined(others: str, zones: str) -> str:
     return f"{others}.{zones}"
 
 
+def without_zones(settings: str | None) -> str:
+    """Take the other part."""
+    return (settings or "").partition(".")[0]
+
+
 def with_zones(settings: str, zones: str) -> str:
     """Replace the zones' part. A hash of results format 1 has none."""
     others, has_zones, _ = settings.partition(".")

@@ -38,7 +38,7 @@ class Annotation:
     size: tuple[int, int] | None = None
     shapes: list[Shape] = field(default_factory=list)
     other_shapes: int = 0
-    """Lines, skeletons and the like, which give no box."""
+    """Lines, skeletons, boxes of no size and the like, which mark nobody."""
     in_shares: bool = False
     """Its coordinates are shares of the image's sides, and not pixels."""
     boxed: Boxed | None = None
@@ -48,6 +48,7 @@ class Annotation:
     """It is only implied, as a frame of a video, so nothing is lost if its image is not there."""
     clip: str | None = None
     camera: str | None = None
+    _groups: dict[object, int] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of_points(cls, image: str, size: tuple[int, int], points_xy: Iterable[Sequence[float]]) -> "Annotation":
@@ -82,11 +83,33 @@ class Annotation:
         # A click with the box tool leaves a box of no size, which nobody sees or means.
         if len(x) == 1 or corners[:2] != corners[2:]:
             self.shapes.append(Shape(plain_label(label), corners, len(x) == 1, is_crowd))
+        else:
+            self.other_shapes += 1
+
+    def add_part(self, coordinates: Sequence[Any], label: str | None, group: object, is_crowd: bool = False) -> None:
+        """Add an outline. Someone who is partly hidden is drawn as several of one `group`, which give one box."""
+        if (place := self._groups.get((label, group))) is not None:
+            self.add_outline([*coordinates, *self.shapes[place].corners], label, is_crowd)
+            joined = self.shapes.pop()
+            self.shapes[place] = joined
+            return
+        place = len(self.shapes)
+        self.add_outline(coordinates, label, is_crowd)
+        if group is not None and len(self.shapes) > place:
+            self._groups[label, group] = place
 
 
 def plain_label(label: str | None) -> str:
     """Return the form in which labels are compared."""
     return unicodedata.normalize("NFKC", label or "").strip().casefold()
+
+
+def agreed_names(by_file: dict[str, dict[str, str]]) -> dict[str, str]:
+    """Return the names of the classes' numbers, which all these files must give alike."""
+    first, names = next(iter(by_file.items()), ("", {}))
+    if other := next((path for path, own in by_file.items() if own != names), None):
+        raise UsageError(f"{first} and {other} name the classes differently; keep one, or prepare their sets apart")
+    return names
 
 
 @contextmanager

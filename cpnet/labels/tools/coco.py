@@ -26,6 +26,7 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
                 if shape["category_id"] not in classes:
                     raise ValueError(f"no category has the id {shape['category_id']!r}")
                 left, top, width, height = shape["bbox"]
-                label, is_crowd = classes[shape["category_id"]], bool(int(shape.get("iscrowd", 0)))
+                label = classes[shape["category_id"]]
+                is_crowd = any(int(shape.get(key) or 0) for key in ("iscrowd", "ignore"))
                 images[labelled["image_id"]].add_box(left, top, width, height, label, is_crowd)
     yield from images.values()

@@ -27,6 +27,8 @@ SYNONYMS = {
 }
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 FORMS = (CORNERS, ("x", "y", "w", "h"), ("xmin", "ymin", "w", "h"), ("xmin", "ymin", "width", "height"), ("x", "y"))
+# Boxes are often of other things than people too, so any column that may say so is heeded.
+BOX_CLASSES = ("label", "class name", "classname", "category", "category name", "class id", "category id", "label id")
 HEADER_LINES = 10
 Row = dict[str, str]
 
@@ -46,10 +48,11 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
             if not (row[form[0]] or row[form[1]]):
                 continue
             x, y, *rest = (numbers.parse(row[column]) for column in form)
+            label = next(filter(None, map(row.get, BOX_CLASSES if rest else BOX_CLASSES[:1])), None)
             if rest and form != CORNERS:
-                annotation.add_box(x, y, rest[0], rest[1], row.get("label"))
+                annotation.add_box(x, y, rest[0], rest[1], label)
             else:
-                annotation.add_outline([x, y, *rest], row.get("label"))
+                annotation.add_outline([x, y, *rest], label)
     yield from images.values()
 
 

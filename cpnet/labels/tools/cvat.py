@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from cpnet.labels.tools.annotation import Annotation, load_xml, reading
 
 MAX_FRAMES = 1_000_000
+CROWD = ("is_crowd", "iscrowd")
 
 
 def read(content: bytes, name: str) -> Iterator[Annotation]:
@@ -73,19 +74,21 @@ def _videos(root: ElementTree.Element) -> Iterator[_Video]:
 
 
 def _add(annotation: Annotation, shape: ElementTree.Element, label: str | None) -> None:
-    given = shape.attrib
+    given, group = shape.attrib, int(shape.get("group_id") or 0) or None
+    is_crowd = any(own.get("name") in CROWD and own.text in ("true", "1") for own in shape.findall("attribute"))
     if shape.tag == "points":
         for pair in given["points"].split(";"):
             x, y = pair.split(",")
             annotation.add(x, y, label)
     elif shape.tag == "box":
-        annotation.add_outline([given[edge] for edge in ("xtl", "ytl", "xbr", "ybr")], label)
+        annotation.add_outline([given[edge] for edge in ("xtl", "ytl", "xbr", "ybr")], label, is_crowd)
     elif shape.tag == "polygon":
-        annotation.add_outline(given["points"].replace(";", ",").split(","), label)
+        annotation.add_part(given["points"].replace(";", ",").split(","), label, group, is_crowd)
     elif shape.tag == "ellipse":
         annotation.add_ellipse(given["cx"], given["cy"], given["rx"], given["ry"], label)
     elif shape.tag == "mask":
-        annotation.add_box(given["left"], given["top"], given["width"], given["height"], label)
+        left, top, width, height = (float(given[key]) for key in ("left", "top", "width", "height"))
+        annotation.add_part([left, top, left + width, top + height], label, group, is_crowd)
     elif shape.tag != "tag":
         annotation.other_shapes += 1
 

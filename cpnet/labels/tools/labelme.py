@@ -20,7 +20,8 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
                 for x, y in points:
                     annotation.add(x, y, label)
             elif kind in ("rectangle", "polygon", "mask"):
-                annotation.add_outline([number for point in points for number in point], label)
+                group = None if kind == "rectangle" else shape.get("group_id")
+                annotation.add_part([number for point in points for number in point], label, group)
             elif kind == "circle":
                 (x, y), radius = points[0], math.dist(*points)
                 annotation.add_ellipse(x, y, radius, radius, label)

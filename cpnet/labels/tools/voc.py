@@ -1,6 +1,7 @@
 """Pascal VOC's XML, one file for each image."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from cpnet.labels.tools.annotation import Annotation, load_xml, reading
@@ -14,7 +15,7 @@ def read(content: bytes, name: str) -> Iterator[Annotation]:
     with reading(name):
         width, height = (round(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
         # The file's own name is surer than the one in it, which stays behind when images are renamed.
-        image = posixpath.splitext(posixpath.basename(name))[0]
+        image = re.sub(r"(^|/)Annotations/", r"\1JPEGImages/", posixpath.splitext(name)[0])
         annotation = Annotation(image, name, (width, height) if width and height else None)
         for shape in root.findall("object"):
             corners = {edge.tag: edge.text for edge in shape.findall("bndbox/*")}

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 import yaml
 
 from cpnet.errors import UsageError, describe
-from cpnet.labels.tools.annotation import Annotation, load_lines, plain_label, reading
+from cpnet.labels.tools.annotation import Annotation, agreed_names, load_lines, plain_label, reading
 
 FIRST_ROW = re.compile(rb"(\xef\xbb\xbf)?\s*(\d+(\.0*)?([ \t]+[\d.,eE+-]+){4}|\Z)")
-NAME_LISTS = ("classes.txt", "obj.names")
+NAME_LISTS = ("classes.txt", "obj.names", "_darknet.labels")
 
 
 def read(content: bytes, name: str) -> Iterator[Annotation]:
@@ -51,10 +51,7 @@ def class_names(paths: Sequence[str], read_file: Callable[[str], bytes]) -> dict
         if names:
             numbered = names.items() if isinstance(names, dict) else enumerate(names)
             found[path] = {str(number): name for number, text in numbered if (name := plain_label(str(text)))}
-    first = next(iter(found.values()), {})
-    if any(names != first for names in found.values()):
-        raise UsageError(f"{' and '.join(found)} name the classes differently; keep one")
-    return first
+    return agreed_names(found)
 
 
 def _listed(content: bytes, name: str) -> list[str] | dict[int, str] | None:

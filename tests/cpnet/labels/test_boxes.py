@@ -94,6 +94,32 @@ EXPORTS = {
         )
     },
     "csv": {"a.csv": "image,x,y,w,h\n" + rows(lambda *box: ",".join(map(str, ["000001.jpg", *box])))},
+    "csv of categories": {
+        "a.csv": "image,x,y,w,h,Class_Name\n000001.jpg,60,60,30,20,car\n"
+        + rows(lambda *box: ",".join(map(str, ["000001.jpg", *box, "person"])))
+    },
+    "mot of eight columns": {"gt/gt.txt": MOT.replace(",0.8", "") + "1,9,61,61,30,20,1,3\n"},
+    "yolo from roboflow": {"img1/000001.txt": YOLO, "img1/_darknet.labels": "car\nperson\n"},
+    "cvat in parts": {
+        "a.xml": cvat(
+            lambda x, y, w, h: (
+                f'<polygon group_id="{x}" points="{x},{y};{x + w},{y};{x},{y + 5}"/>'
+                f'<mask group_id="{x}" left="{x}" top="{y + 9}" width="4" height="{h - 9}"/>'
+            )
+        )
+    },
+    "labelme in parts": {
+        "a.json": json.dumps(
+            {
+                "imagePath": "000001.jpg",
+                "shapes": [
+                    {"label": "person", "group_id": group, "points": [[x, y + down], [x + w, y + down], [x, y + 9]]}
+                    for group, (x, y, w, h) in enumerate(BOXES)
+                    for down in (0, h)
+                ],
+            }
+        )
+    },
     "csv of widths": {"a.csv": "image,x,y,width,height\n" + rows(lambda *b: ",".join(map(str, ["000001.jpg", *b])))},
     "csv of corners": {
         "a.csv": "filename;width;height;class;xmin;ymin;xmax;ymax\n"
@@ -110,7 +136,7 @@ def read(tmp_path):
         shutil.rmtree(root := tmp_path / "set", ignore_errors=True)
         write_photo(root / "img1" / "000001.jpg")
         for name, text in files.items():
-            (root / name).parent.mkdir(exist_ok=True)
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(text.encode() if isinstance(text, str) else text)
         report = prepare(str(root), str(tmp_path / "out"), ReadOptions(meaning=Meaning(**meaning)))
         (example,) = load_labelled([str(tmp_path / "out")]).examples
@@ -173,9 +199,17 @@ RIGHT_HALF = "<bndbox><xmin>80</xmin><ymin>0</ymin><xmax>160</xmax><ymax>120</ym
             )
         },
         {"000001.xml": voc(extra=f"<object><name>DontCare</name>{RIGHT_HALF}</object>")},
-        {"gt/gt.txt": MOT + "1,9,81,1,200,120,0,13,1"},
+        {"gt/gt.txt": MOT + "1,9,81,1,200,120,0,13,0.1"},
+        {"a.json": coco({"category_id": 7, "bbox": [80, 0, 80, 120], "ignore": 1})},
+        {"000001.xml": voc(extra=f"<object><name>__ignore__</name>{RIGHT_HALF}</object>")},
+        {
+            "a.xml": cvat(lambda x, y, w, h: f'<box xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"/>').replace(
+                "</image>",
+                '<box xtl="80" ytl="0" xbr="160" ybr="120"><attribute name="is_crowd">true</attribute></box></image>',
+            )
+        },
     ],
-    ids=["coco", "voc", "mot"],
+    ids=["coco", "voc", "mot", "coco's ignore", "underscores", "cvat"],
 )
 def test_a_crowd_region_counts_neither_for_nor_against_a_model(read, files):
     example, _ = read(files)
@@ -227,3 +261,52 @@ def test_a_head_lies_in_its_box(numbers, around):
     ((head_x, head_y),) = Boxes(np.float32([[x, y, x + w, y + h]]), around).heads_xy()
     assert x <= head_x <= x + w
     assert y <= head_y <= y + h / 2
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"a.csv": "image,x,y,w,h\n000001.jpg,40,50,0,0"}, "has shapes, but none that marks a person"),
+        ({"a.csv": "image,x,y,w,h,label\n000001.jpg,40,50,160,120,head"}, "the picture's own size"),
+        ({"000001.xml": voc("crowd")}, "--label crowd"),
+        ({"gt/gt.txt": MOT, "gt/labels.txt": "person\ncar", "s/gt/labels.txt": "car\nperson"}, "classes differently"),
+    ],
+)
+def test_labels_that_would_lose_their_people_are_refused(read, files, cause):
+    with pytest.raises(UsageError, match=cause):
+        read(files)
+
+
+def counts_in(root, files, pictures):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    for number, name in enumerate(pictures):
+        write_photo(root / name, number)
+    return {example.name: example.count for example in load_labelled([str(root)]).examples}
+
+
+@pytest.mark.parametrize(
+    ("files", "pictures"),
+    [
+        ({"a/gt/gt.txt": MOT + "2,1,5,5,9,30,1,1,1"}, ["a/img1/000001.jpg", "b/img1/000002.jpg"]),
+        ({"a/labels/1.txt": rows(yolo), "a/labels/2.txt": rows(yolo)}, ["a/images/1.jpg", "b/images/2.jpg"]),
+        ({"Annotations/1.xml": voc()}, ["JPEGImages/1.jpg", "SegmentationClass/1.png"]),
+        ({"Annotations/a/1.xml": voc()}, ["JPEGImages/a/1.jpg", "JPEGImages/b/1.jpg"]),
+    ],
+)
+def test_labels_keep_to_their_own_folder(tmp_path, files, pictures):
+    assert counts_in(tmp_path, files, pictures) == {pictures[0]: 2}
+
+
+def test_a_round_of_head_boxes_is_not_read_as_bodies(tmp_path):
+    files = {"first/1.xml": voc(boxes=BOXES * 9), "second/1.xml": voc(boxes=[(5, 5, 20, 22)] * 10)}
+    with pytest.raises(UsageError, match=r"those of second are 1\.1 times"):
+        counts_in(tmp_path, files, ["first/1.jpg", "second/1.jpg"])
+
+
+def test_each_pictures_own_shape_says_how_tall_its_yolo_boxes_are(tmp_path):
+    for number, (width, height) in enumerate([(160, 120), (120, 160), (120, 160)]):
+        write_photo(tmp_path / f"{number}.jpg", number, (width, height))
+        (tmp_path / f"{number}.txt").write_text(f"0 0.5 0.5 {20 / width} {48 / height}")
+    assert {example.boxes.around for example in load_labelled([str(tmp_path)]).examples} == {"bodies"}

@@ -1,7 +1,9 @@
 """A camera, its settings or its footage change after it was learnt or checked."""
 
+import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,11 +33,11 @@ def test_checks_of_a_new_region_leave_the_old_regions_rows_and_checks_alone(site
     check_all(site, dict([*truth.items()][:3]))
     before = count.rows()
     site.cameras.write_text(CAMERAS_FILE + regions[1])
-    truth |= write_day(site.archive / "gate", range(14, 16))
+    write_day(site.archive / "gate", [14])
     site.count(*options)
-    assert "other settings keep their counts" in check_all(site, {path: people // 3 for path, people in truth.items()})
+    assert "another region keep their counts" in check_all(site, {path: people // 3 for path, people in truth.items()})
     assert figures(count.rows()[:14]) == figures(before)
-    assert len(read_checks(count.out, "gate")) == 3 + 16
+    assert len(read_checks(count.out, "gate")) == 3 + 14
 
 
 def test_a_poster_elsewhere_is_not_taken_from_a_zone(site, count, run):
@@ -58,11 +60,31 @@ def test_a_poster_elsewhere_is_not_taken_from_a_zone(site, count, run):
         assert row["zones"][0]["count"] == pytest.approx(min(before["zones"][0]["count"], row["count"]), rel=0.1)
 
 
+def test_a_later_check_restores_a_zone_and_finds_its_rows_without_their_options(site, count):
+    site.cameras.write_text(CAMERAS_FILE + LEFT_HALF)
+    write_day(site.archive / "gate", range(14))
+    site.count("--no-calibrate", "--max-side", 200)
+    before = count.rows()
+    for share in (0.5, 1):
+        check_all(site, {Path(row["source"]): round(share * row["count"]) for row in before})
+    for old, new in zip(before, count.rows(), strict=True):
+        assert [new["count"], new["zones"][0]["count"]] == pytest.approx([old["count"]] * 2, rel=0.1)
+
+
+def test_a_zone_is_not_certainly_over_its_limit_by_people_that_a_correction_took_off(site, count, run):
+    site.cameras.write_text(CAMERAS_FILE + "      top: {polygon: [[0, 0], [256, 0], [256, 80], [0, 80]], limit: 3}")
+    truth = write_day(site.archive / "gate", range(14), poster=True)
+    site.count("--no-calibrate")
+    check_all(site, truth)
+    run("report", count.out, "--breaches", file := site.cameras.with_name("breaches.json"))
+    assert {own["certainty"] for own in json.loads(file.read_text()) if own["zone"] == "top"} == {"possible"}
+
+
 def test_frames_of_another_size_get_no_correction_until_they_are_learnt(site, count):
     truth = {path: people // 2 for path, people in write_day(site.archive / "gate", range(14)).items()}
     site.count()
     check_all(site, truth)
-    for path in write_day(site.archive / "gate", range(14, 28)):
+    for path in write_day(site.archive / "gate", range(14, 30)):
         Image.open(path).resize((192, 144)).save(path, quality=95)
     site.count()
     assert "Frames of another size than was learnt get no scale, correction or interval: gate" in count.notices
@@ -70,6 +92,7 @@ def test_frames_of_another_size_get_no_correction_until_they_are_learnt(site, co
     assert {row["low"] for row in smaller} == {None}
     check_all(site, truth | {next(iter(truth)): 2})
     assert count.rows()[14:] == smaller
+    assert "checked on 14 frames" in site.calibrate(site.archive)
     site.calibrate(site.archive, "--since", "2025-01-10T07:00")
     site.count("--recount", "--since", "2025-01-10T07:00")
     assert "another size" not in count.notices
