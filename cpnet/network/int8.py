@@ -12,7 +12,7 @@ MIN_CHANNELS = 32
 # By front end, parts of the names of the layers that would break the tolerance, or are too little of the work.
 SPARED = {
     "mobilenetv4": (".pw_", "blocks.0.1", "blocks.1.1", "lateral", "reduce", "iem", "regression", "output"),
-    "vgg16": ("stage", "iem", "output"),
+    "vgg16": ("stage", "iem", "reduce", "mrff", "regression", "output"),
 }
 # These take their input from no ReLU.
 SIGNED_INPUT = (".mix.", ".pw_exp.")

@@ -19,8 +19,6 @@ from cpnet.weights import Quantisation, Weights
 
 MIN_IMAGES = 16
 MAX_IMAGES = {"vgg16": 16, "mobilenetv4": 64, "dinov2": 16}
-# The last layers' values grow with the crowd, and clipping them would undercount the densest.
-GROWING, HEADROOM = ("mrff", "regression"), 2
 DENSE_CROWD = 500
 FLOAT32 = Quantisation("float32")
 MEAN_TOLERANCE, WORST_TOLERANCE, MAE_TOLERANCE = 0.01, 0.03, 0.01
@@ -66,7 +64,7 @@ def _int8(inputs: Inputs, initial: Quantisation) -> Quantisation:
     peaks, means = {}, {}
     for name, seen in inputs.items():
         own_peaks, own_means = torch.stack(seen, dim=1)
-        widest = own_peaks.amax(0) * (HEADROOM if name.startswith(GROWING) else 1)
+        widest = own_peaks.amax(0)
         peaks[name] = _brief(widest.maximum(widest.new_tensor(initial.peaks.get(name, 0))))
         means[name] = _brief(own_means.mean(0))
     return Quantisation("int8", peaks, means)
