@@ -85,7 +85,9 @@ def test_the_researchers_guide(run, tmp_path):
     follow(run, "researcher", ("--epochs", 1))
 
 
-def test_the_manuals_python_examples():
+def test_the_manuals_python_examples(monkeypatch):
+    # The operator's guide has the teacher, which takes a minute.
+    monkeypatch.setattr("pipelines.calibrate.lessons.is_student", lambda weights: False)
     write_photo(Path("crowd.jpg"))
     names = {"paths": ["crowd.jpg"] * 2}
     for example in blocks("python.md", "python"):

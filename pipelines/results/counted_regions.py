@@ -7,10 +7,11 @@ from cpnet.cameras.origin import digest
 from cpnet.errors import UsageError
 from cpnet.files import Location
 from pipelines import storage
+from pipelines.results.profiles import CHECKS_FOLDER
 from pipelines.results.settings import without_zones
 from pipelines.results.table import results_folder
 
-FILE = "counted-regions.json"
+FILE = f"{CHECKS_FOLDER}/_regions.json"
 
 
 class CountedRegions:

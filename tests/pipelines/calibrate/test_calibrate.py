@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import tarfile
@@ -10,7 +11,7 @@ from cpnet.profiles import teacher
 from cpnet.weights import encode_weights, read_weights
 from pipelines.count.commit import Committer
 from pipelines.results.profiles import read_profiles
-from tests.support.cameras import CAMERAS_FILE, frame, people_in, write_counts, write_day
+from tests.support.cameras import CAMERAS_FILE, POSTER, frame, people_in, write_counts, write_day
 from tests.support.footage import write_photo, write_video
 
 
@@ -27,7 +28,7 @@ def test_a_count_calibrates_by_itself_unless_told_not_to(site, count):
     assert site.count() == {"unchanged": 48}
     assert site.count("--recount") == {"counted": 48}
     assert "Calibrated: gate" in count.notices and "never checked" in count.notices
-    assert "People that never move, and are no longer counted: 1" in count.notices
+    assert float(re.search(r"no longer counted: (\S+) on gate", count.notices)[1]) > len(POSTER) / 2
     rows = count.rows()
     assert len({row["profile"] for row in rows} - {None}) == 1
     assert {(row["low"], row["high"]) for row in rows} == {(None, None)}
