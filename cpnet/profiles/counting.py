@@ -49,8 +49,12 @@ def count_profiled(
     return [frame.estimate(result) for frame, result in zip(frames, results, strict=True)]
 
 
-def has_moved(landmarks: Landmarks, usual: Light, glimpse: Glimpse, flags: Sequence[str], people: Floats) -> bool:
-    """Tell whether a frame that lacks the landmarks shows another view. Night, fog or a crowd may only hide them."""
+def has_moved(
+    match: Match, landmarks: Landmarks, usual: Light, glimpse: Glimpse, flags: Sequence[str], people: Floats
+) -> bool:
+    """Tell whether a frame with these people by block shows another view. Night, fog or a crowd only hide landmarks."""
+    if match is not Match.UNKNOWN:
+        return match is Match.SHIFTED
     if "dark" in flags or WASHED_OUT in flags or not glimpse.light.is_like(usual):
         return False
     is_free = people.reshape(ROWS // PLACE_BLOCKS, PLACE_BLOCKS, COLUMNS // PLACE_BLOCKS, -1).sum(axis=(1, 3)) <= 0.5
@@ -88,9 +92,8 @@ class _Frame:
 
     def _seen(self, sight: Sight, plain: Result) -> tuple[Result, Result]:
         """The sight's result, and the model's own that it was made from."""
-        if self._match is Match.SHIFTED or (
-            self._match is Match.UNKNOWN
-            and has_moved(sight.landmarks, sight.light, self._glimpse, plain.flags, people_by_block(plain.density))
+        if self._match is not Match.SAME and has_moved(
+            self._match, sight.landmarks, sight.light, self._glimpse, plain.flags, people_by_block(plain.density)
         ):
             return replace(plain, flags=(*plain.flags, MOVED)), plain
         result = self._without_fixtures(sight, plain)

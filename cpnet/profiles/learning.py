@@ -83,9 +83,7 @@ class Observation:
 
     def is_elsewhere(self, match: Match, landmarks: Landmarks, usual: Light) -> bool:
         """Tell the same from its match with a view's landmarks, and that view's light."""
-        if match is Match.UNKNOWN:
-            return has_moved(landmarks, usual, self.glimpse, self.flags, self.people[1])
-        return match is Match.SHIFTED
+        return has_moved(match, landmarks, usual, self.glimpse, self.flags, self.people[1])
 
 
 class Footage:
