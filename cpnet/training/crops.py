@@ -10,7 +10,7 @@ from cpnet.examples import Example
 from cpnet.maps.density import density_map
 from cpnet.maps.grid import STRIDE, Grid
 from cpnet.media.pictures import Floats, Pixels
-from cpnet.training import augment, negatives
+from cpnet.training import augment, clutter, negatives
 from cpnet.training.recipes import Recipe
 from cpnet.training.sources import CACHE_BYTES, Decoded, Sources
 
@@ -108,6 +108,8 @@ class Crops:
         image = image.resize(size.tolist(), resampling, reducing_gap=2)
         target = self._target(source, corner, window, size)
         if varied:
+            if rng.random() < self.recipe.clutter_share:
+                clutter.scatter(image, target, rng)
             # However far apart they stand, distant people have no resolution to spare.
             image = augment.degrade(image, 0 if distant else augment.detail_px(source) * scale, rng)
             image, target = augment.turn(image, target, source.head_px is not None, rng)

@@ -24,7 +24,8 @@ from cpnet.runtime.hardware import best_device, reduced_precision
 from cpnet.threads import map_in_threads
 from cpnet.training.by_crop import ByCrop
 from cpnet.training.crops import Batch, Crops
-from cpnet.training.losses import LOSSES, stray
+from cpnet.training.hints import Hints
+from cpnet.training.losses import LOSSES, miscount, stray
 from cpnet.training.optimisers import Optimisers
 from cpnet.training.recipes import Recipe
 from cpnet.training.sources import cache_bytes
@@ -75,6 +76,7 @@ class Trainer:
         loader_processes: int = 0,
         feed: Callable[[Iterator[list[int]]], Iterable[Batch | tuple[Tensor, Tensor]]] | None = None,
         resume_from: Path | None = None,
+        teacher: CPNet | None = None,
     ) -> None:
         """`feed` turns lists of crop numbers into batches, in place of a loader on this machine."""
         self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
@@ -97,7 +99,8 @@ class Trainer:
         if resume_from:
             self.state.restore(resume_from)
         self.model: nn.Module = network
-        self._by_crop = self._crop_by_crop()
+        self._hints = Hints(network, teacher) if teacher and recipe.hint_weight else None
+        self._by_crop = None if self._hints else self._crop_by_crop()
         if self.workers > 1:
             # Only running statistics ever change, and a frozen transformer's buffers are hundreds of megabytes.
             self.model = nn.parallel.DistributedDataParallel(
@@ -197,12 +200,14 @@ class Trainer:
 
     def _loss(self, model: nn.Module, pixels: Tensor, target: Tensor) -> Tensor:
         with Winograd() if self.device.type == "cpu" and not self.precision else self._autocast():
-            predicted = model(pixels.to(self.device, non_blocking=True))
+            pixels = pixels.to(self.device, non_blocking=True)
+            predicted, unexplained = self._hints.follow(model, pixels) if self._hints else (model(pixels), 0)
         known = (target := target.to(self.device, non_blocking=True)) >= 0
         maps = (predicted * known, target * known)
-        loss = LOSSES[self.recipe.loss](*maps)
-        if self.recipe.stray_weight:
-            loss = loss + self.recipe.stray_weight * stray(*maps)
+        loss = LOSSES[self.recipe.loss](*maps) + self.recipe.hint_weight * unexplained
+        for weight, term in ((self.recipe.stray_weight, stray), (self.recipe.miscount_weight, miscount)):
+            if weight:
+                loss = loss + weight * term(*maps)
         # Workers' gradients are averaged, so a worker with more of the batch must weigh more.
         return loss * (len(pixels) * self.workers / self.recipe.batch_size)
 

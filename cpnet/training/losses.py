@@ -11,6 +11,7 @@ SSIM_WEIGHT = 0.001
 # By their side in cells: the side of the block around them, and the heads in that at which they begin to weigh less.
 POISSON_BLOCKS = {1: (32, 4.0), 4: (32, 4.0), 16: (32, 4.0), 64: (64, 24.0)}
 STRAY_CELLS, NOBODY = 4, 0.002
+MISCOUNT_CELLS, FEW_PEOPLE = (16, 64), 2.0
 
 
 def euclidean_ssim(predicted: Tensor, target: Tensor) -> Tensor:
@@ -44,6 +45,19 @@ def stray(predicted: Tensor, target: Tensor) -> Tensor:
     rate, count = _block_sums(torch.stack([predicted, target], dim=1), STRAY_CELLS).unbind(dim=1)
     is_far = F.max_pool2d(count, 3, stride=1, padding=1) < NOBODY
     return (rate * is_far).sum() * DENSITY_SCALE / predicted.numel()
+
+
+def miscount(predicted: Tensor, target: Tensor) -> Tensor:
+    """The absolute error of the counts in blocks of 64 and 256 pixels, in the units of the Poisson loss.
+
+    That loss alone counts a doubtful thing as a fraction of a person. This one makes it nobody, or somebody.
+    """
+    maps = torch.stack([predicted, target], dim=1)
+    total = predicted.new_zeros(())
+    for cells in MISCOUNT_CELLS:
+        rate, count = _block_sums(maps, cells).unbind(dim=1)
+        total = total + ((rate - count).abs() * torch.rsqrt(1 + rate.detach() / FEW_PEOPLE)).sum()
+    return total * DENSITY_SCALE / predicted.numel() / len(MISCOUNT_CELLS)
 
 
 def _block_sums(maps: Tensor, cells: int) -> Tensor:

@@ -26,12 +26,18 @@ class Recipe:
     """Beyond crops and flips: other scales, colours, blur, compression, and blank frames."""
     distant_share: float = 0.0
     """Of varied crops, those that are a mosaic of pictures as if seen from far away."""
+    clutter_share: float = 0.0
+    """Of varied pictures, those that get drawn street furniture."""
     shares: Mapping[str, float] | None = None
     """By data set, how often a crop draws on it. Without these, each image has its turn."""
     kernel: Kernel = field(default_factory=Kernel)
     loss: Literal["euclidean-ssim", "poisson"] = "euclidean-ssim"
     stray_weight: float = 0.0
     """How much more a person costs who is predicted far from any head."""
+    miscount_weight: float = 0.0
+    """Of the counts' absolute error, beside the loss."""
+    hint_weight: float = 0.0
+    """Of the features of a teacher, where the training is given one."""
     batch_size: int = 4
     """Crops per optimiser step, over all workers."""
     epochs: int = 500

@@ -36,7 +36,7 @@ def main() -> None:
         teacher = read_weights(options.teacher) if options.teacher else None
         initial = read_weights(options.init) if options.init else None
         setup = plan(options.model, corpus(options.data, work, teacher), options.minutes, initial)
-        state = train(setup, options.minutes, work, options.crops).state
+        state = train(setup, options.minutes, work, options.crops, teacher).state
     except CpnetError as error:
         sys.exit(f"Error: {error}")
     out = work / f"{options.model}{SUFFIX}"

@@ -77,22 +77,22 @@ def _is_training_empty(entry: Entry) -> bool:
 
 def _is_varied_scut(entry: Entry) -> bool:
     """Part A's frames are nearly copies of one another."""
-    return _number(entry) % (8 if "PartA" in entry.image else 2) == 0
+    return "PartA" not in entry.image or _number(entry) % 8 == 0
 
 
 SOURCES = {
-    "shanghaitech-a": Source("shanghaitech/part_A_final", "shanghaitech", 0.25, max_side=DEFAULT_MAX_SIDE),
+    "shanghaitech-a": Source("shanghaitech/part_A_final", "shanghaitech", 0.23, max_side=DEFAULT_MAX_SIDE),
     "shanghaitech-b": Source("shanghaitech/part_B_final", "shanghaitech", 0.23, max_side=DEFAULT_MAX_SIDE),
-    "scut-head": Source("scut", "voc", 0.09, _is_varied_scut, Meaning("head", "heads")),
+    "scut-head": Source("scut", "voc", 0.1, _is_varied_scut, Meaning("head", "heads")),
     "beijing-brt": Source("brt", "beijing-brt", 0.04, lambda entry: entry.split == "train"),
-    "voc-people": Source("voc", "voc", 0.19, lambda e: _is_voc(e) and _has_people(e), BODIES, labels_all=False),
-    "voc-empty": Source("voc", "voc", 0.09, _is_training_empty, BODIES),
+    "voc-people": Source("voc", "voc", 0.18, lambda e: _is_voc(e) and _has_people(e), BODIES, labels_all=False),
+    "voc-empty": Source("voc", "voc", 0.12, _is_training_empty, BODIES),
     # At their own size, its people are too small even for the teacher.
-    "hit-uav": Source("uav/normal_xml", "voc", 0.04, lambda e: _number(e) % 4 == 0, BODIES, is_taught=False),
-    "coco": Source("coco", "coco", 0.04, meaning=BODIES),
-    "bsds500": Source("bsds/BSDS500/data/images", "unlabelled", 0.04),
+    "hit-uav": Source("uav/normal_xml", "voc", 0.03, lambda e: _number(e) % 4 == 0, BODIES, is_taught=False),
+    "coco": Source("coco", "coco", 0.03, meaning=BODIES),
+    "bsds500": Source("bsds/BSDS500/data/images", "unlabelled", 0.03),
     "no-people": Source("empty/train", "no-people", 0.02, max_side=1024),
-    COMPOSITES: Source("coco/panoptic_segmentation", "coco", 0.06, is_taught=False, pasted_on="voc-empty"),
+    COMPOSITES: Source("coco/panoptic_segmentation", "coco", 0.05, is_taught=False, pasted_on="voc-empty"),
 }
 
 

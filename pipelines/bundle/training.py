@@ -47,7 +47,7 @@ class Bundled:
 
 
 WIDE_BATCH = {"normalisation_steps": 10**9}
-STRAY = {"stray_weight": 2.0}
+FOR_CAMERAS = {"stray_weight": 2.0, "miscount_weight": 1.0, "clutter_share": 0.6}
 MODELS = {
     "cpnet-large": Bundled(
         "large",
@@ -56,13 +56,14 @@ MODELS = {
     ),
     "cpnet-lite": Bundled(
         "lite",
-        WIDE_BATCH | STRAY | {"batch_size": 48, "learning_rate": 6e-4},
-        STRAY
+        WIDE_BATCH | FOR_CAMERAS | {"batch_size": 48, "learning_rate": 6e-4},
+        FOR_CAMERAS
         | {
             "batch_size": 8,
             "crop_hw": (448, 448),
-            "learning_rate": 2e-4,
-            "max_crop_norm": 12.0,
+            "learning_rate": 1.2e-4,
+            "max_crop_norm": 24.0,
+            "max_gradient_norm": 20.0,
             # Its gradients would take a sixth of each step.
             "frozen": ("front.blocks.0",),
         },
@@ -70,9 +71,9 @@ MODELS = {
     "cpnet": Bundled(
         "general",
         WIDE_BATCH
-        | STRAY
+        | FOR_CAMERAS
         | {"batch_size": 24, "learning_rate": 5e-4, "crop_hw": (384, 384), "train_front": True, "front_rate": 0.25},
-        STRAY | {"learning_rate": 3e-4, "max_crop_norm": 8.0},
+        FOR_CAMERAS | {"learning_rate": 3e-4, "max_crop_norm": 8.0},
     ),
 }
 
@@ -133,7 +134,7 @@ def _cut_to(architecture: Architecture, initial: Weights) -> Weights:
     return parse_weights(encode_weights(kept, architecture, initial.max_side, initial.training, FLOAT32), initial.name)
 
 
-def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
+def train(setup: Setup, minutes: float, work: Path, crops: int, teacher: Weights | None) -> Trainer:
     """Train to the end, from the checkpoint of the same training if there is one.
 
     Behind a frozen DINOv2, so many `crops` are encoded first, and the minutes go to the rest of the network.
@@ -159,6 +160,7 @@ def train(setup: Setup, minutes: float, work: Path, crops: int) -> Trainer:
         loader_processes=cores() - 1 if on_gpu else 0,
         feed=encoded.feed if encoded else None,
         resume_from=folder if (folder / CHECKPOINT_FILE).exists() else None,
+        teacher=teacher.network() if teacher else None,
     )
     if encoded:
         trainer.model = Decoder(network)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from skimage.metrics import structural_similarity
 
-from cpnet.training.losses import LOSSES, euclidean_ssim, stray
+from cpnet.training.losses import LOSSES, euclidean_ssim, miscount, stray
 
 TARGET, PREDICTED = np.random.default_rng(0).random((2, 37, 50), np.float32) / 100
 PREDICTED = (TARGET + PREDICTED) / 2
@@ -34,3 +34,13 @@ def test_only_people_who_are_predicted_far_from_any_head_are_stray():
     target[0, 10, 10] = near[0, 13, 8] = far[0, 40, 49] = 1
     assert stray(target + near, target) == 0
     assert stray(target + near + 2 * far, target) == pytest.approx(2 * 100 / 50**2)
+
+
+@pytest.mark.parametrize(("people_in_ten", "best"), [(2, 0), (8, 1)])
+def test_the_absolute_error_makes_a_doubtful_thing_nobody_or_somebody(people_in_ten, best):
+    thing, targets = torch.zeros(2, 10, 40, 40)
+    thing[:, 5, 5] = targets[:people_in_ten, 5, 5] = 1
+    for share in (0.1, 0.5, 0.9):
+        counted = torch.tensor(share, requires_grad=True)
+        (slope,) = torch.autograd.grad(miscount(counted * thing, targets), counted)
+        assert slope * (share - best) > 0
