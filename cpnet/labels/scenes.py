@@ -3,10 +3,14 @@
 import posixpath
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from cpnet.cameras.config import Cameras
 from cpnet.cameras.origin import digest, find_origin
+from cpnet.examples import Example
 from cpnet.labels.layouts import Entry
 from cpnet.media.times import day_in_path
 
@@ -50,3 +54,18 @@ def place(cameras: Cameras, root: str, entry: Entry, taken: datetime | None) -> 
         return camera, f"{camera or NO_CAMERA} {day}"
     numbered = NUMBERED_FRAME.fullmatch(f"{folder}/{stem}".removeprefix(f"{root}/"))
     return camera, entry.annotation.clip or (numbered[1] if numbered else None)
+
+
+def told_apart(examples: Sequence[Example], cameras: Cameras) -> list[Example]:
+    """Give unlisted cameras that share a name, such as north/cam1 and south/cam1, the folders above them too."""
+    sites: dict[str, dict[Example, str]] = defaultdict(dict)
+    for example in examples:
+        origin = find_origin(cameras, f"/{example.dataset}/{example.name}", "")
+        if origin.site and origin.camera and origin.camera == example.camera and origin.camera not in cameras.named:
+            sites[origin.camera][example] = origin.site
+    longer: dict[Example, str] = {}
+    for camera, own in sites.items():
+        shared = posixpath.commonpath(own.values())
+        if len(set(own.values())) > 1:
+            longer |= {e: posixpath.join(site.removeprefix(shared), camera).lstrip("/") for e, site in own.items()}
+    return [replace(example, camera=longer[example]) if example in longer else example for example in examples]

@@ -13,7 +13,7 @@ from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
 from cpnet.errors import UsageError
 from cpnet.examples import SPLITS, Example, select_split
-from cpnet.labels.scenes import safe_name
+from cpnet.labels.scenes import safe_name, told_apart
 from cpnet.labels.scores import Score, score, summarise
 from cpnet.maps.blurring import with_heads_blurred
 from cpnet.maps.density import Kernel, density_map
@@ -50,7 +50,7 @@ class Selection:
         data = load_labelled(self.sources, self.cameras)
         if not (examples := select_split(data.examples, self.split, self.fold)):
             raise UsageError(f"{', '.join(self.sources)} has no {self.split} images; choose another --split")
-        return replace(data, examples=examples)
+        return replace(data, examples=told_apart(examples, self.cameras or Cameras()))
 
 
 def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None, blur: bool = True) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 import pytest
 from PIL import Image
 
+from tests.support.footage import write_photo
+
 
 def test_evaluate_breaks_errors_down_and_pictures_the_worst(run, toy_data, toy_model, tmp_path):
     (scores,) = run("evaluate", toy_data, "--model", toy_model, "--worst", tmp_path, "--json").rows
@@ -12,3 +14,20 @@ def test_evaluate_breaks_errors_down_and_pictures_the_worst(run, toy_data, toy_m
     first = min(tmp_path.iterdir())
     assert first.name.startswith(f"01_labelled_{scores['worst'][0]['labelled']}_")
     assert Image.open(first).size == (3 * 160, 120)
+
+
+@pytest.mark.parametrize(
+    ("folders", "cameras"),
+    [
+        (["north/cam1", "south/cam1", "south/cam2"], {"north/cam1", "south/cam1", "cam2"}),
+        (["2026-03-01/cam1", "2026-03-02/cam1"], {"cam1"}),
+        (["cam1", "annex/cam1"], {"cam1", "annex/cam1"}),
+    ],
+)
+def test_cameras_of_one_name_at_different_sites_are_scored_apart(run, toy_model, tmp_path, folders, cameras):
+    for number, folder in enumerate(folders):
+        write_photo(tmp_path / f"site/{folder}/{number}.jpg", number)
+    rows = [f"{folder}/{number}.jpg,3" for number, folder in enumerate(folders)]
+    (tmp_path / "site/counts.csv").write_text("\n".join(["image,count", *rows]))
+    (scores,) = run("evaluate", tmp_path / "site", "--model", toy_model, "--json").rows
+    assert scores["cameras"].keys() == cameras
