@@ -1,7 +1,7 @@
 """One camera's calibration, from its frames to its profile. It runs on a thread or on a Ray worker."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 from statistics import median_low
@@ -106,34 +106,50 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
         return learnt
     try:
         footage = Footage([own.observation for own in seen])
-        sight, correction = _chosen(footage.sights(may_shrink=lesson.is_student), checked)
-        kept = lesson.earlier.correction if lesson.earlier and lesson.earlier.suits(*seen[0].size) else None
-        if only_watches := bool(kept and not correction and not earlier):
-            sight, correction = footage.plain_sight(), kept
-        if kept and not correction and earlier and footage.fits(earlier):
-            raise NotLearntError("its checked frames are gone, and a new profile would lose their correction")
-        if lesson.is_automatic and learnt.is_brief and not correction:
-            _refuse_audience(footage, sight)
+        profile = _profile(learnt, footage, checked, seen[0].size)
     except NotLearntError as error:
-        learnt.refusal, sight_now = str(error), earlier if lesson.keeps_view else None
+        learnt.refusal, view = str(error), earlier if lesson.keeps_view else None
     else:
-        disagreement = None
-        if lesson.is_student and not correction:
+        view = profile.sight
+        assert view
+        if lesson.is_student and not profile.correction:
             again = partial(_fetch_again, fetch, {own.observation: own.place for own in seen})
-            sight, disagreement, learnt.untaught = with_teacher(counter, region, footage, sight, again)
-        found = (sight, correction, disagreement, learnt.side_px)
-        learnt.profile = Profile(lesson.camera, lesson.settings, *found, only_watches=only_watches)
-        learnt.moved, learnt.fixture_people = footage.moved, float(footage.surplus(sight).sum())
-        learnt.picture, sight_now = encoded(footage.picture(sight)) if learnt.fixture_people else None, sight
-    if sight_now:
-        timed = [(own.time.timestamp(), own.observation) for own in everything if own.time]
-        learnt.moved_at = [time for time, own in timed if own.has_moved(sight_now)]
-        learnt.in_view_at = [time for time, own in timed if own.match(sight_now) is Match.SAME]
+            view, disagreement, learnt.untaught = with_teacher(counter, region, footage, view, again)
+            profile = replace(profile, sight=view, disagreement=disagreement)
+        learnt.profile, learnt.moved, learnt.fixture_people = profile, footage.moved, float(footage.surplus(view).sum())
+        learnt.picture = encoded(footage.picture(view)) if learnt.fixture_people else None
+    if view:
+        learnt.moved_at, learnt.in_view_at = _times_out_and_in(view, everything)
         # Without a profile, a frame of another view has a count too; but it is no evidence about this view.
-        checked = [(check, own) for check, own in checked if not own.has_moved(sight_now)]
+        checked = [(check, own) for check, own in checked if not own.has_moved(view)]
     if learnt.profile or earlier:
         learnt.counted = {own.name if own else "": list(_counted(own, checked)) for own in (None, earlier)}
     return learnt
+
+
+def _profile(
+    learnt: Learnt, footage: Footage, checked: list[tuple[Check, Observation]], size: tuple[int, int]
+) -> Profile:
+    """Learn a profile short of the teacher, or raise NotLearntError where one would do harm."""
+    lesson, earlier = learnt.lesson, learnt.lesson.earlier
+    sight, correction = _chosen(footage.sights(may_shrink=lesson.is_student), checked)
+    profile = Profile(lesson.camera, lesson.settings, sight, correction, None, learnt.side_px)
+    if correction:
+        return profile
+    if earlier and earlier.correction and earlier.suits(*size):
+        if not earlier.sight:
+            return replace(profile, sight=footage.plain_sight(), correction=earlier.correction, only_watches=True)
+        if footage.fits(earlier.sight):
+            raise NotLearntError("its checked frames are gone, and a new profile would lose their correction")
+    if lesson.is_automatic and learnt.is_brief:
+        _refuse_audience(footage, sight)
+    return profile
+
+
+def _times_out_and_in(view: Sight, seen: list[_Seen]) -> tuple[list[float], list[float]]:
+    timed = [(own.time.timestamp(), own.observation) for own in seen if own.time]
+    moved_at = [time for time, own in timed if own.has_moved(view)]
+    return moved_at, [time for time, own in timed if own.match(view) is Match.SAME]
 
 
 def usual_side(sizes: Iterable[tuple[int, int]]) -> int | None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from cpnet import DEFAULT_MODEL, LARGE_MODEL
-from cpnet.cameras.config import DEFAULT_EVERY
 from cpnet.errors import UsageError
 from cpnet.files import Location
 from cpnet.profiles.correction import MIN_CHECKS
@@ -78,8 +77,7 @@ def calibrate_cameras(
     typed = Typed(counts) if counts else None
     table = CountsTable.open(folder) if footage.sources else CountsTable.open_existing(folder)
     if table and not footage.cameras_file:
-        every = footage.cameras.default.every
-        footage = replace(footage, cameras=kept_cameras(table, None if every == DEFAULT_EVERY else every))
+        footage = replace(footage, cameras=kept_cameras(table, footage.every))
     job = Job(footage, Output(folder), execution or Execution())
     job, weights = job.with_model(model if isinstance(model, Model) else Model(model))
     job, lessons = _lessons(job, folder, table, typed)

@@ -37,7 +37,8 @@ def calibrate(
 
     cameras = read_cameras(cameras_file, every)
     zone = display_zone(table, cameras_file) if (table := CountsTable.open(out)) else cameras.display_timezone
-    footage = job.Footage(tuple(sources or ()), cameras, Window.parse(since, until, zone), cameras_file=cameras_file)
+    window = Window.parse(since, until, zone)
+    footage = job.Footage(tuple(sources or ()), cameras, window, cameras_file=cameras_file, every=every)
     keep_freed_memory()
     chosen = job.Model(model, exact=exact, max_side=max_side)
     outcome = calibrate_cameras(footage, out, chosen, counts=counts, execution=job.Execution(engine=engine))

@@ -43,6 +43,8 @@ class Footage:
     window: Window = field(default_factory=Window)
     settle_s: float = 0.0
     cameras_file: Location | None = None
+    every: str | None = None
+    """As it was typed, if it was. `cameras` has it already."""
 
     @classmethod
     def select(
@@ -59,7 +61,8 @@ class Footage:
             raise UsageError("name at least one source")
         known = read_cameras(cameras, every)
         window = Window.parse(since, until, known.display_timezone)
-        return cls(tuple(map(os.fsdecode, sources)), known, window, parse_duration(settle).total_seconds(), cameras)
+        settle_s = parse_duration(settle).total_seconds()
+        return cls(tuple(map(os.fsdecode, sources)), known, window, settle_s, cameras, every)
 
 
 @dataclass

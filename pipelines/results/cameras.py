@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from datetime import UTC, timedelta, tzinfo
+from datetime import UTC, tzinfo
 from functools import cache
 
 from cpnet.cameras.config import Cameras
@@ -34,11 +34,10 @@ def keep_cameras(folder: Location, cameras_file: Location, counted: Collection[s
     storage.write(last, content)
 
 
-def kept_cameras(table: CountsTable, every: timedelta | None = None) -> Cameras:
+def kept_cameras(table: CountsTable, every: str | None = None) -> Cameras:
     """The last cameras file, and from earlier ones the cameras of other archives that have rows."""
     folder = results_folder(table.url)
-    interval = f"{every.total_seconds():f}s" if every else None
-    cameras = read_cameras(last if _exists(last := f"{folder}/{LAST}") else None, interval)
+    cameras = read_cameras(last if _exists(last := f"{folder}/{LAST}") else None, every)
     read = cache(lambda copy: read_cameras(f"{folder}/{EARLIER}/{copy}.yaml"))
     sources = {
         name: read(copy)
