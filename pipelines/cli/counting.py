@@ -91,7 +91,6 @@ def count(
             print(json.dumps(ahead.as_json(), default=datetime.isoformat) if as_json else "\n".join(ahead.lines(zone)))
             return
         keep_freed_memory()
-        summary = None
         try:
             summary = run.count_archive(footage, output, chosen, execution, row_printer(as_json, zone))
         finally:
@@ -99,7 +98,7 @@ def count(
             if nightly and out and not isinstance(sys.exception(), KeyboardInterrupt):
                 from pipelines.report.alerts import notify_after_count
 
-                notify_after_count(out, cameras_file, summary.frames.earliest if summary else None)
+                notify_after_count(out, cameras_file)
     if out:
         lines = [*summary.lines(), f"Results: {out}"]
         print(json.dumps(summary.totals() | {"model": summary.model}) if as_json else "\n".join(lines), flush=True)

@@ -18,6 +18,7 @@ from pipelines.count.summary import Summary
 from pipelines.count.units import Item, Rejected, Segment, Unit
 from pipelines.results.peaks import keep_if_highest
 from pipelines.results.table import SCHEMA, CountsTable, Row, path_day, sql_in, sql_literal
+from pipelines.results.unalerted import note_unalerted
 
 MAX_WAITING_UNITS = 20_000
 # Each is named in the predicate that replaces its rows, which costs Delta much memory.
@@ -69,6 +70,8 @@ class Committer:
             kept = [row for source_rows in earlier.values() for row in source_rows]
             touched = {row["source"] for row in rows} | earlier.keys()
             replacing = _rows_of(touched, [counted.unit for counted in batch]) if earlier else None
+            if self._job.execution.nightly and (earliest := self._summary.frames.earliest):
+                note_unalerted(self._table.url, earliest)
             # The overwrite takes all rows of these sources, so those that stay are written back.
             self._table.commit(pa.Table.from_pylist([*kept, *rows], SCHEMA), replacing)
             self.has_committed = True

@@ -19,6 +19,7 @@ from pipelines.report.findings import Inspection
 from pipelines.report.status import read_status
 from pipelines.results.cameras import cameras_for
 from pipelines.results.table import CountsTable, results_folder, sql_literal
+from pipelines.results.unalerted import clear_unalerted, unalerted_since
 
 log = logging.getLogger(__name__)
 STATE_FILE = "alerts.json"
@@ -70,16 +71,17 @@ def notify(folder: Location, inspection: Inspection) -> int:
     return sum(bool(alert.body) for alert in alerts)
 
 
-def notify_after_count(folder: Location, cameras_file: Location | None, earliest: datetime | None) -> None:
-    """Alert on the last month, and on any older frames that were just counted. A failure only warns."""
+def notify_after_count(folder: Location, cameras_file: Location | None) -> None:
+    """Alert on the last month, and on any older frames that nightly runs have counted since. A failure only warns."""
     try:
         if (table := CountsTable.open(folder)) and cameras_for(table, cameras_file).notify:
             lately = datetime.now(UTC) - NIGHTLY_LOOKS_BACK
-            since = min(earliest or lately, lately)
+            since = min(unalerted_since(folder) or lately, lately)
             # Before a table's first frame, no camera was missing.
             has_older = next(table.rows(f"timestamp < {sql_literal(since)}", ["timestamp"]), None)
             status = read_status(folder, since=since.isoformat() if has_older else None, cameras=cameras_file)
             notify(folder, status.inspection)
+        clear_unalerted(folder)
     except Exception as error:
         log.warning(f"No alerts were sent: {describe(error)}")
 

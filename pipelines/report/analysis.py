@@ -47,6 +47,7 @@ class Section:
     left_out: int = 0
     changes: list[Change] = field(default_factory=list)
     members: tuple[str, ...] = ()
+    ends_moved: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ class _Analyst:
             return Section("group", own.name, step, edges, places, members=own.members)
         faults = [finding for finding in found if finding.kind in CAMERA_FAULTS and finding.kind != "patchy"]
         left_out = len(own.everything.times) - len(tracks[0].series.times)
-        return Section("camera", own.name, step, edges, places, faults, left_out, own.frames.changes)
+        moved = any(fault.kind == "moved" and (fault.end or 0) > own.frames.time[-1] for fault in faults)
+        return Section("camera", own.name, step, edges, places, faults, left_out, own.frames.changes, ends_moved=moved)
 
     def _buckets(self, interval_s: float) -> tuple[int, Values]:
         """They are never shorter than the samples."""

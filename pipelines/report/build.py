@@ -8,7 +8,7 @@ from cpnet.files import Location
 from pipelines import storage
 from pipelines.report import exports, page
 from pipelines.report.analysis import analyse
-from pipelines.report.findings import CAMERA_FAULTS, Inspection
+from pipelines.report.findings import BLIND_SPOTS, CAMERA_FAULTS, Inspection
 from pipelines.report.status import open_period
 from pipelines.report.wording import lasting
 from pipelines.results.table import results_folder
@@ -26,11 +26,15 @@ class Report:
     def lines(self) -> Iterator[str]:
         """Sum up what needs attention."""
         inspection, findings = self.inspection, self.inspection.findings
-        faulty = len({finding.name for finding in findings if finding.kind in CAMERA_FAULTS})
+        faulty = inspection.cameras_with(CAMERA_FAULTS)
         yield (
             f"Limits exceeded: {len(self.breaches)}. Cameras dark, frozen or missing: {faulty}. "
             f"Files that failed: {inspection.failed.total}."
         )
+        if blind := inspection.cameras_with(BLIND_SPOTS):
+            yield f"Cameras that may have had more people than were counted: {blind}."
+        if ahead := inspection.cameras_with(["clock_ahead"]):
+            yield f"Cameras whose clocks are over a day ahead: {ahead}."
         if any(finding.kind == "no_data" for finding in findings):
             yield "No frame with a time was counted in this period, so no limit was checked."
         if inspection.briefer_breaches:

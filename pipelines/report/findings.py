@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from cpnet.cameras.config import Cameras
 from pipelines.report.load import Results
-from pipelines.report.rows import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER
+from pipelines.report.rows import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER, UNTIMELY
 from pipelines.report.series import Episode
 from pipelines.report.tracks import CameraTracks, GroupTrack, Track, period_of
 from pipelines.report.wording import lasting, people
@@ -20,14 +20,17 @@ from pipelines.report.wording import lasting, people
 PATCHY_SHARE = 0.25
 SETTLING = timedelta(minutes=10)
 CAMERA_FAULTS = ("missing", "dark", "blank", "frozen", "moved", "unreliable", "patchy")
+BLIND_SPOTS = ("hard_to_judge", "zone_not_counted")
 # A breach scores a hundred times its peak over its limit, and a camera's fault up to 49 more the longer it lasts.
-SCORES = dict.fromkeys(CAMERA_FAULTS, 50) | {"no_data": 150, "stale": 150, "hard_to_judge": 45, "zone_not_counted": 45}
+SCORES = dict.fromkeys(CAMERA_FAULTS, 50) | dict.fromkeys(BLIND_SPOTS, 45)
+SCORES |= dict.fromkeys(("no_data", "stale", "clock_ahead"), 150)
 SEVERITIES = {"high": 150, "medium": 50, "low": 0}
 DESCRIPTIONS = {
     "no_data": "no frame with a time was counted in this period",
     "stale": "no new frame",
+    "clock_ahead": "its clock is over a day ahead, so these frames were not checked",
     "moved": "moved, zoomed or covered",
-    "patchy": "missing in many short spells",
+    "patchy": "missing or not to be trusted, in many short spells",
     "hard_to_judge": "too distant, blurred or washed out to judge",
     "zone_not_counted": "counted without this zone",
 }
@@ -67,7 +70,7 @@ class Finding:
         """What happened, for a person."""
         if not (breach := self.breach):
             return f"failed: {self.cause}" if self.cause else DESCRIPTIONS.get(self.kind, self.kind)
-        peak = people(breach.episode.peak, breach.limit)
+        peak = "at least " * breach.episode.incomplete + people(breach.episode.peak, breach.limit)
         density = f" ({breach.episode.peak / breach.area_m2:.2f}/m²)" if breach.area_m2 else ""
         return (
             f"{peak} people{density} against a limit of {people(breach.limit, breach.episode.peak)}; {breach.certainty}"
@@ -127,6 +130,10 @@ class Inspection:
         """Those found so far, the most severe first."""
         return sorted(self._found, key=lambda own: (-own.score, -own.seconds, own.name))
 
+    def cameras_with(self, kinds: Collection[str]) -> int:
+        """Count the cameras that have a finding of these kinds."""
+        return len({finding.name for finding in self._found if finding.kind in kinds})
+
     def as_json(self) -> list[dict[str, Any]]:
         """List the findings for other programs, the most severe first."""
         return [finding.as_json(self.cameras.display_timezone) for finding in self.findings]
@@ -146,6 +153,8 @@ class Inspection:
             yield Finding("no_data", url, self.start, self.end, SCORES["no_data"])
         elif self.age_s and self.age_s > self.cameras.stale_after.total_seconds():
             yield Finding("stale", url, self.end, self.end + self.age_s, SCORES["stale"])
+        for camera, first in results.ahead().rows:
+            yield Finding("clock_ahead", camera or "", first, first, SCORES["clock_ahead"])
         for source, cause, moment in self.failed.rows:
             yield Finding("failed", source, moment, moment, 40, cause=cause or "the cause is unknown")
         if more := self.failed.total - len(self.failed.rows):
@@ -158,17 +167,17 @@ class Inspection:
             "blank": frames.having(BLANK) & ~frames.having(DARK),
             "frozen": camera.frozen,
             "moved": frames.having(HAS_MOVED) & ~frames.having(DARK | BLANK),
-            "unreliable": frames.having(OTHER) & ~frames.having(DARK | BLANK),
+            "unreliable": frames.having(OTHER | UNTIMELY) & ~frames.having(DARK | BLANK),
+            "hard_to_judge": frames.having(DOUBTFUL) & ~frames.having(HAS_MOVED) & ~camera.frozen,
         }
         faults = {kind: series.episodes(mask, self.min_duration_s) for kind, mask in masks.items()}
         if camera.name:
             faults["missing"] = series.gaps(self.start, self.end, self.min_duration_s)
             explained = sum(episode.seconds for episodes in faults.values() for episode in episodes)
-            if camera.tracks[0].series.spans.sum() + explained < (1 - PATCHY_SHARE) * (self.end - self.start):
+            trusted = camera.tracks[0].series
+            if trusted.spans[~trusted.incomplete].sum() + explained < (1 - PATCHY_SHARE) * (self.end - self.start):
                 faults["patchy"] = [Episode(self.start, self.end)]
             faults["missing"] = [gap for gap in faults["missing"] if not self._is_being_written(camera, gap)]
-        is_doubtful = frames.having(DOUBTFUL) & ~frames.having(HAS_MOVED) & ~camera.frozen
-        faults["hard_to_judge"] = series.episodes(is_doubtful, self.min_duration_s)
         for kind, episodes in faults.items():
             for own in episodes:
                 score = SCORES[kind] + 49 * (kind in CAMERA_FAULTS) * own.seconds / length
@@ -195,11 +204,11 @@ class Inspection:
 
     def _breaches(self, of: str, name: str, track: Track) -> Iterator[Finding]:
         limit, series = math.inf if track.limit is None else track.limit, track.series
-        if not (above := series.counts > limit).any():
+        if not (series.counts > limit).any():
             return
-        # A lower bound that is under the limit proves nothing, and so does not end a breach.
-        series = series.where(above | ~series.incomplete)
-        sure_at = np.array([own.start for own in series.episodes(series.lows > limit, self.min_duration_s)])
+        proven, series = series.telling(limit), series.with_doubts_bridged(limit)
+        is_sure = proven.with_dips_bridged(proven.lows > limit, self.min_duration_s)
+        sure_at = np.array([own.start for own in proven.episodes(is_sure, self.min_duration_s)])
         is_over = series.with_dips_bridged(series.counts > limit, self.min_duration_s)
         episodes = series.episodes(is_over, self.min_duration_s)
         self.briefer_breaches += len(series.run_bounds(is_over)[0]) - len(episodes)

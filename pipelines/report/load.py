@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -21,6 +21,7 @@ from pipelines.results.table import CountsTable, sql_camera, sql_in, sql_literal
 
 LISTED_FAILURES, LISTED_UNTIMED = 1000, 50
 REMEMBERED = timedelta(days=30)
+CLOCKS_AHEAD = timedelta(days=1)
 # About a gigabyte. More rows are read in several passes, each for some of the cameras.
 ROWS_IN_MEMORY = 10_000_000
 
@@ -41,7 +42,10 @@ class Results:
     ) -> None:
         """Only `with_changes` do frames tell their models and profiles."""
         self.table, self.window, self._only, self._known = table, window, only, known
-        self._in_period = " AND ".join(["timestamp IS NOT NULL", *conditions(table, window, only, known)])
+        self._asked_for = " AND ".join(["timestamp IS NOT NULL", *conditions(table, window, only, known)])
+        # One frame from next year would leave every camera missing until then, and hide its real outages.
+        self._horizon = sql_literal(window.until or datetime.now(UTC) + CLOCKS_AHEAD)
+        self._in_period = f"{self._asked_for} AND timestamp < {self._horizon}"
         self._undated = "timestamp IS NULL" + (f" AND {sql_in('camera', only)}" if only else "")
         self._columns = [*COLUMNS, *(CHANGES if with_changes else ())]
         self._all = None if table.rows_at_most(window) > ROWS_IN_MEMORY else self._read("true")
@@ -95,6 +99,11 @@ class Results:
         where = f"status = 'failed' AND (({self._in_period}) OR ({self._undated}))"
         query = "source, min(error), epoch(min(timestamp)) FROM rows GROUP BY source ORDER BY max(timestamp) DESC, 2"
         return _listing(self.table.scan(["source", "error", "timestamp"], where), query, LISTED_FAILURES)
+
+    def ahead(self) -> Listing:
+        """List the cameras with frames that are dated too far ahead for an open period, and the first such time."""
+        rows = self.table.scan(["camera", "timestamp"], f"{self._asked_for} AND timestamp >= {self._horizon}")
+        return _listing(rows, "camera, epoch(min(timestamp)) FROM rows GROUP BY camera", LISTED_FAILURES)
 
     def untimed(self) -> Listing:
         """List the counted frames without a time, which no timeline can show; the fullest first."""

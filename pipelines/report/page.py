@@ -11,7 +11,7 @@ from cpnet.threads import map_in_threads
 from pipelines import storage
 from pipelines.pages import render_page
 from pipelines.report.analysis import Analysis, Section
-from pipelines.report.findings import CAMERA_FAULTS, Finding
+from pipelines.report.findings import BLIND_SPOTS, CAMERA_FAULTS, Finding
 from pipelines.report.pictures import Pictures
 from pipelines.report.series import Values
 from pipelines.report.wording import lasting, people
@@ -55,7 +55,8 @@ def render(analysis: Analysis, folder: str, url: str) -> str:
         inspection=inspection,
         zone=zone,
         kinds=[finding.kind for finding in findings],
-        faulty=len({finding.name for finding in findings if finding.kind in CAMERA_FAULTS}),
+        faulty=inspection.cameras_with(CAMERA_FAULTS),
+        blind=inspection.cameras_with(BLIND_SPOTS),
         unlisted=len(findings) - len(rows),
         is_old=(inspection.age_s or 0) > NOTABLE_AGE_S,
         has_limits=any(place.limit is not None for section in sections for place in section.places),
@@ -73,7 +74,10 @@ def _trust(section: Section, folder: str) -> tuple[str | None, str | None]:
         return NEVER_CHECKED, None
     has_fixtures = profile.sight and profile.sight.fixtures.people.any()
     jpeg = storage.read_if_there(fixtures_picture_url(folder, model, camera)) if has_fixtures else None
-    standing = profile.former_standings.get(name, profile.standing) if "+" in name else profile.unchecked_standing
+    standings = profile.former_standings | {profile.name: profile.standing}
+    standing = standings.get(name, "checked under an earlier profile") if "+" in name else profile.unchecked_standing
+    if section.ends_moved:
+        standing = "moved, so its profile and any check no longer hold"
     return standing, base64.b64encode(jpeg).decode() if jpeg else None
 
 

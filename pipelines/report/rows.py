@@ -17,8 +17,10 @@ from cpnet.profiles.profile import MOVED
 from cpnet.threads import map_in_threads
 from pipelines.report.series import Mask, Values
 
-DARK, BLANK, HAS_MOVED, DOUBTFUL, OTHER = (1 << bit for bit in range(5))
+DARK, BLANK, HAS_MOVED, DOUBTFUL, UNTIMELY, OTHER = (1 << bit for bit in range(6))
 FLAG_BITS = {"dark": DARK, "blank": BLANK, MOVED: HAS_MOVED} | dict.fromkeys(DOUBTS, DOUBTFUL)
+# Their counts are sound, and a breach at an uncertain time is still one.
+FLAG_BITS |= dict.fromkeys(("ambiguous_time", "assumed_frame_rate"), UNTIMELY)
 COLUMNS = ("camera", "timestamp", "offset_s", "count", "low", "raw_count", "zones", "frame_hash", "flags")
 CHANGES = ("model", "profile")
 

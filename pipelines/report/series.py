@@ -14,7 +14,10 @@ SLACK = 1.5
 HOUR_S, DAY_S = 3600, 86400
 LONGEST_INTERVAL_S = 3600.0
 SLOWEST = 10
+JUST_OVER_HALF = 0.501
 FLICKERING_TIMES = 3
+# Or a group with a dead camera would have one breach from the first day to the last.
+LONGEST_DOUBT_S = 1800
 PEAKS = 3
 PEAK_SPACING_S = 3600
 
@@ -78,11 +81,14 @@ class Series:
 
     @classmethod
     def total(cls, members: Sequence[Series], step_s: float) -> Series:
-        """At each step, the sum of the samples that stand for that moment."""
-        times = np.unique(np.concatenate([np.round(member.times / step_s) * step_s for member in members]))
-        counts, incomplete, lows = np.array([member.at(times + step_s / 2) for member in members]).swapaxes(0, 1)
-        is_partial = (incomplete != 0).any(axis=0)
-        total = cls(times, np.full(len(times), step_s), np.nansum(counts, axis=0), is_partial, np.nansum(lows, axis=0))
+        """The sum of the samples that stand for each moment. It changes, in whole steps, where one begins or ends."""
+        changes = np.concatenate([own for member in members for own in (member.times, member.times + member.spans)])
+        # Not np.round, which would put frames that come half a step late on every second step only.
+        times = np.unique(np.ceil((changes / step_s).round(4) - 0.5)) * step_s
+        middles = times + JUST_OVER_HALF * step_s
+        counts, incomplete, lows = np.array([member.at(middles) for member in members]).swapaxes(0, 1)
+        spans, is_partial = np.diff(times, append=times[-1:] + step_s), (incomplete != 0).any(axis=0)
+        total = cls(times, spans, np.nansum(counts, axis=0), is_partial, np.nansum(lows, axis=0))
         return total.where(~np.isnan(counts).all(axis=0))
 
     def at(self, moments: Values) -> Values:
@@ -102,6 +108,18 @@ class Series:
         return replace(self, counts=counts, lows=np.maximum(self.lows - self.counts + counts, 0)).where(
             ~np.isnan(counts)
         )
+
+    def telling(self, limit: float) -> Series:
+        """Drop the lower bounds that are under a limit, as they prove nothing."""
+        return self.where((self.counts > limit) | ~self.incomplete)
+
+    def with_doubts_bridged(self, limit: float) -> Series:
+        """The same, but a sample over the limit stands for those that it drops, if the next is soon over it too."""
+        kept = self.telling(limit)
+        steps, is_over = np.diff(kept.times, append=np.inf), kept.counts > limit
+        hides_doubts = np.diff(self.times.searchsorted(kept.times), append=0) > 1
+        bridges = hides_doubts & is_over & np.roll(is_over, -1) & (steps <= LONGEST_DOUBT_S)
+        return replace(kept, spans=np.where(bridges, steps, kept.spans), incomplete=kept.incomplete | bridges)
 
     @property
     def interval_s(self) -> float:

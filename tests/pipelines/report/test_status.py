@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pipelines.cli import counting, run_job
 from pipelines.report import load
 from pipelines.results.table import CountsTable
+from pipelines.results.unalerted import unalerted_since
 from tests.support.cameras import CAMERAS_FILE, write_day
 from tests.support.data import REPOSITORY
 from tests.support.processes import free_port
@@ -200,3 +201,18 @@ def test_a_mended_address_a_worse_breach_and_a_later_one_are_each_sent(site):
     assert night(260, 240, 900) == ["cpnet, high: breach at a"]
     assert night(240, 220, 900) == night(220, 100, 5) == []
     assert night(100, 80, 900) == ["cpnet, high: breach at a"]
+
+
+def test_old_footage_that_a_killed_night_stored_is_alerted_on_the_next(tmp_path, toy_model, monkeypatch):
+    write_day(tmp_path / "in/gate", range(2, 7))
+    port = free_port()
+    (tmp_path / "c.yaml").write_text(f"{CAMERAS_FILE}notify: [json://127.0.0.1:{port}]")
+    options = ["--out", tmp_path / "out", "--cameras", tmp_path / "c.yaml", "--model", toy_model, "--settle", "0s"]
+    monkeypatch.setattr(sys, "argv", list(map(str, ["count_nightly.py", tmp_path / "in", *options])))
+    with monkeypatch.context() as killed, pytest.raises(SystemExit):
+        killed.setattr("pipelines.report.alerts.notify_after_count", lambda *_: None)
+        run_job(counting.count, obj=counting.NIGHTLY)
+    with webhook(port) as messages, pytest.raises(SystemExit):
+        run_job(counting.count, obj=counting.NIGHTLY)
+    assert "breach" in {own["title"].split()[2] for own in messages}
+    assert not unalerted_since(tmp_path / "out")
