@@ -86,7 +86,9 @@ class Reader:
         """Yield the video's frames at these times, or key frames within `leeway` of them, in microseconds."""
         from cpnet.media.video.frames import sample
 
-        yield from sample(self._video_file(member), video, times, max_side, leeway)
+        assert self._source
+        # A smart codec's key frames are so far apart that decoding up to one frame can take a minute.
+        yield from sample(self._video_file(member), video, times, max_side, leeway, self._source.beat)
 
     def _opened_archive(self) -> Archive:
         assert self._source
@@ -121,10 +123,13 @@ class _Source(io.RawIOBase, IO[bytes]):
             self.failure = error
             raise
 
-    def read(self, size: int = -1) -> bytes:
+    def beat(self) -> None:
         if time.monotonic() - self._last_beat > HEARTBEAT_S:
             self._heartbeat()
             self._last_beat = time.monotonic()
+
+    def read(self, size: int = -1) -> bytes:
+        self.beat()
         left = self.file.size - self._position
         size = left if size < 0 else min(size, left)
         if self.failure or size <= 0:

@@ -13,9 +13,10 @@ from cpnet.errors import UnreadableError
 from cpnet.media.pictures import Picture, capped_size
 from cpnet.media.video import SECOND
 from cpnet.media.video.key_frames import KeyFrames
-from cpnet.media.video.packets import REMEDY, open_container, timed_packets, video_stream
+from cpnet.media.video.packets import REMEDY, open_container, video_stream
 from cpnet.media.video.player import HOLD, TOLERANCE, Frame, Player
 from cpnet.media.video.probe import Video
+from cpnet.media.video.track import Track
 
 STALE, REFRESH = 2 * SECOND, 4 * SECOND
 # With frames this far apart, a near key frame would save next to nothing.
@@ -33,22 +34,30 @@ class Sample:
     flags: tuple[str, ...] = ()
 
 
-def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int, leeway: int = 0) -> Iterator[Sample]:
+def sample(
+    file: IO[bytes],
+    video: Video,
+    times: Iterable[int],
+    max_side: int,
+    leeway: int = 0,
+    on_decode: Callable[[], None] = lambda: None,
+) -> Iterator[Sample]:
     """One sample for each of the rising `times`, except those that fall in a pause of the recording.
 
     It is a key frame within `leeway` of its time where there is one, and otherwise the very frame on screen.
     """
     leeway *= video.frame_us < SLOW_FRAME
     with ExitStack() as stack:
-        key_frames = cache(partial(_opened, KeyFrames, stack, file, video))
+        opened = partial(_opened, stack, file, video, on_decode)
+        key_frames = cache(lambda: KeyFrames(opened()))
         # Where "key frames" only begin a gradual refresh, the picture is whole some seconds later.
-        players = [cache(partial(_opened, partial(Player, lead=lead), stack, file, video)) for lead in (0, REFRESH)]
+        player_with = cache(lambda lead: Player(opened(), lead))
 
         def on_screen(time: int) -> Frame | None:
-            found = ((player(), player().frame_at(time + TOLERANCE)) for player in players)
+            found = ((player, player.frame_at(time + TOLERANCE)) for player in map(player_with, (0, REFRESH)))
             return next((frame for player, frame in found if frame and not player.lacks(frame, time)), None)
 
-        picture = partial(_picture, pixel_aspect=video.pixel_aspect, max_side=max_side)
+        picture = partial(_picture, video=video, max_side=max_side)
         always = ("assumed_frame_rate",) * video.rate_is_assumed
         try:
             for time in times:
@@ -63,21 +72,18 @@ def sample(file: IO[bytes], video: Video, times: Iterable[int], max_side: int, l
             raise UnreadableError(f"the video is damaged ({error.strerror}); {REMEDY}") from error
 
 
-def _opened[T](reader: Callable[..., T], stack: ExitStack, file: IO[bytes], video: Video) -> T:
+def _opened(stack: ExitStack, file: IO[bytes], video: Video, on_decode: Callable[[], None]) -> Track:
     head = container = stack.enter_context(open_container(file))
-    stream = video_stream(head)
-    stream.codec_context.thread_count = 1
-    shift, start = video.shift, None
-    if video.entries:
+    decoder = video_stream(head).codec_context
+    decoder.thread_count = 1
+    if video.entry:
         # The head still supplies the decoder, as a stream may describe its coding only once.
-        (entry,) = video.entries
-        container = stack.enter_context(open_container(file, head.format.name, entry.byte))
-        shift, start = entry.shift, entry.time
-    return reader(container, stream, video, timed_packets(container, video.frame_us, shift, start))
+        container = stack.enter_context(open_container(file, head.format.name, video.entry.byte))
+    return Track(container, decoder, video, on_decode)
 
 
-def _picture(frame: av.VideoFrame, pixel_aspect: float, max_side: int) -> Picture:
-    shown = (max(1, round(frame.width * pixel_aspect)), frame.height)
+def _picture(frame: av.VideoFrame, video: Video, max_side: int) -> Picture:
+    shown = video.shown_size(frame.width, frame.height)
     width, height = capped_size(*shown, max_side)
     if frame.colorspace == RESERVED_COLORSPACE:  # Cheap encoders write it, and FFmpeg refuses to convert it.
         frame.colorspace = UNSPECIFIED_COLORSPACE

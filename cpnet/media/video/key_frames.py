@@ -6,13 +6,12 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 import av
-from av.container import InputContainer
 from av.video.frame import PictureType
 
 from cpnet.media.video import SECOND
-from cpnet.media.video.packets import STREAM_FORMATS, Packet, is_wiped, timed_packets
+from cpnet.media.video.packets import Packet, is_wiped
 from cpnet.media.video.player import REORDER_FRAMES
-from cpnet.media.video.probe import Video
+from cpnet.media.video.track import Track
 
 
 class Key(NamedTuple):
@@ -25,11 +24,8 @@ class Key(NamedTuple):
 class KeyFrames:
     """Finds key frames for rising times. Which one it finds depends on the recording and the time alone."""
 
-    def __init__(
-        self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet]
-    ) -> None:
-        self._container, self._decoder, self._video = container, stream.codec_context, video
-        self._keys = _keys(packets)
+    def __init__(self, track: Track) -> None:
+        self._track, self._keys = track, _keys(track.packets())
         self._last: Key | None = None
         self._next: Key | None = None
 
@@ -42,9 +38,8 @@ class KeyFrames:
         return None
 
     def _last_key(self, limit: int) -> Key | None:
-        if self._container.format.name not in STREAM_FORMATS:
-            self._container.seek(limit - self._video.shift)
-            return next(_keys(timed_packets(self._container, self._video.frame_us, self._video.shift)), None)
+        if self._track.can_seek:
+            return next(_keys(self._track.packets_at(limit)), None)
         while (upcoming := self._next or next(self._keys, None)) and upcoming.packet.time <= limit:
             self._last, self._next = upcoming, None
         self._next = upcoming
@@ -52,14 +47,14 @@ class KeyFrames:
 
     def _decoded(self, key: Key) -> av.VideoFrame | None:
         # H.265's decoder does not notice that a frame breaks off. Such damage shows in what follows it.
-        packet, following = key
-        if not following or following.time - packet.time > SECOND + REORDER_FRAMES * self._video.frame_us:
+        (packet, following), decoder = key, self._track.decoder
+        if not following or following.time - packet.time > SECOND + REORDER_FRAMES * self._track.video.frame_us:
             return None
-        if any(own.data.is_corrupt or is_wiped(own, self._decoder) for own in (packet, following)):
+        if any(own.lost_data or is_wiped(own, decoder) for own in (packet, following)):
             return None
-        self._decoder.flush_buffers()
-        fed = [packet.data, None] if following.data.is_keyframe else [packet.data, following.data, None]
-        frames = [frame for data in fed for frame in self._decoder.decode(data)]
+        decoder.flush_buffers()
+        fed = [packet, None] if following.data.is_keyframe else [packet, following, None]
+        frames = [frame for own in fed for frame in self._track.decode(own)]
         # A "key frame" may only begin a gradual refresh, or hold one field of two.
         whole = [frame for frame in frames if frame.pict_type == PictureType.I and not frame.interlaced_frame]
         return whole[0] if whole and not any(frame.is_corrupt for frame in frames) else None

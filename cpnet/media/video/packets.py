@@ -22,6 +22,7 @@ FORMATS = ("mov", "matroska", "avi", "flv", "asf", "ogg", "mxf", *STREAM_FORMATS
 BACKWARD_JUMP = 2 * SECOND
 FORWARD_JUMP = 24 * 3600 * SECOND
 HOUR = 3600 * SECOND
+WRAPPING_FORMATS, WRAP = ("mpegts", "mpeg"), 2**33 * SECOND // 90_000
 AVI_CHUNK_HEADER_BYTES = 8
 WIPED_BYTES = 256
 REMEDY = "export it again as MP4 with the recorder's own player"
@@ -36,6 +37,7 @@ class Packet:
     shift: int
     """What was added to the file's own stamp to give `time`."""
     data: "av.Packet[Any]"
+    lost_data: bool
 
 
 def open_container(file: IO[bytes], format_name: str | None = None, start_byte: int = 0) -> InputContainer:
@@ -66,7 +68,7 @@ def video_stream(container: InputContainer) -> av.VideoStream:
 def timed_packets(container: InputContainer, frame_us: int, shift: int, start: int | None = None) -> Iterator[Packet]:
     """The video's packets in decoding order. `start` is about when the first is due, where that is known."""
     name = container.format.name
-    clock, latest = start, start or 0
+    clock, latest, was_corrupt = start, start or 0, False
     # In mid-file, a stream may not describe its coding again, and so would look unknown.
     stream = container.streams.video[0] if start else video_stream(container)
     for packet in _demux(container, stream):
@@ -80,7 +82,9 @@ def timed_packets(container: InputContainer, frame_us: int, shift: int, start: i
         # Dahua gives every frame a duration of one tick.
         length = _microseconds(packet.duration, packet) if packet.duration and name not in STREAM_FORMATS else frame_us
         latest = max(latest, time + length)
-        yield Packet(time, time + length, shift, packet)
+        # MPEG-TS puts its mark on the packet before the one that lost data.
+        yield Packet(time, time + length, shift, packet, packet.is_corrupt or (was_corrupt and name == "mpegts"))
+        was_corrupt = packet.is_corrupt
 
 
 def is_wiped(packet: Packet, decoder: av.CodecContext) -> bool:
@@ -116,7 +120,9 @@ def _avi_stamps(packet: "av.Packet[Any]", stream: av.VideoStream) -> tuple[int, 
 def _clock_was_set(stamp: int, jump: int, format_name: str) -> bool:
     """Any other jump forward is a pause in the recording. Dahua stamps local time, which summer time moves."""
     summer_time = format_name == "dhav" and abs(jump - HOUR) < BACKWARD_JUMP and stamp % HOUR < BACKWARD_JUMP
-    return summer_time or not -BACKWARD_JUMP < jump < FORWARD_JUMP
+    # FFmpeg takes most jumps back for the wrap of MPEG's clock, and so makes them long jumps forward.
+    wrapped = format_name in WRAPPING_FORMATS and jump > HOUR and stamp // WRAP != (stamp - jump) // WRAP
+    return summer_time or wrapped or not -BACKWARD_JUMP < jump < FORWARD_JUMP
 
 
 def _microseconds(ticks: int, packet: "av.Packet[Any]") -> int:

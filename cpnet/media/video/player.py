@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile
 
 import av
-from av.container import InputContainer
 
 from cpnet.media.video import SECOND
-from cpnet.media.video.packets import RAW_FORMATS, STREAM_FORMATS, Packet, is_wiped, timed_packets
-from cpnet.media.video.probe import Video
+from cpnet.media.video.packets import RAW_FORMATS, Packet, is_wiped
+from cpnet.media.video.track import Track
 
 # Containers round their stamps to the millisecond.
 TOLERANCE = 1000
@@ -46,24 +45,22 @@ class _Hole:
 class Player:
     """Finds the frame on screen at rising times, decoding only the frames that it depends on."""
 
-    def __init__(
-        self, container: InputContainer, stream: av.VideoStream, video: Video, packets: Iterator[Packet], lead: int = 0
-    ) -> None:
+    def __init__(self, track: Track, lead: int = 0) -> None:
         """Decoding starts at least `lead` before a time."""
-        self._container, self._decoder, self._video = container, stream.codec_context, video
-        self._packets = _from_key_frame(packets)
+        self._track, self._decoder, self._video = track, track.decoder, track.video
+        self._packets = _from_key_frame(track.packets())
         self._read_to = 0
         self._next_byte = self._next_time = 0
         self._holes: list[_Hole] = []
         self._shown: Frame | None = None
         # Where stamps give only the decoding order, a key frame may be shown later than it is stamped.
-        self._key_margin = REORDER_FRAMES * video.frame_us * (container.format.name in ("avi", *RAW_FORMATS))
+        self._key_margin = REORDER_FRAMES * track.video.frame_us * (track.format_name in ("avi", *RAW_FORMATS))
         self._lead = lead + self._key_margin
         self._restart()
 
     def frame_at(self, time: int) -> Frame | None:
         """The last frame at or before `time`, or else the first one after."""
-        if time - self._read_to > SEEK_BEYOND and self._container.format.name not in STREAM_FORMATS:
+        if time - self._read_to > SEEK_BEYOND and self._track.can_seek:
             self._seek(time)
         while True:
             while self._ready and self._ready[0].time <= time:
@@ -88,13 +85,12 @@ class Player:
         self._stamps: list[int] = []
         self._read_times: deque[int] = deque(maxlen=MAX_BACKLOG_PACKETS * 8)
         self._ended = self._lost_data = False
-        self._wiped: set[int] = set()
+        self._spoilt: set[int] = set()
 
     def _seek(self, time: int) -> None:
         margin = SECOND
         while True:
-            self._container.seek(max(0, time - margin) - self._video.shift)
-            packets = _from_key_frame(timed_packets(self._container, self._video.frame_us, self._video.shift))
+            packets = _from_key_frame(self._track.packets_at(max(0, time - margin)))
             first = next(packets, None)
             if margin >= time or (first and first.time <= time - self._lead):
                 break
@@ -141,16 +137,17 @@ class Player:
     def _decode(self, packet: Packet | None, time: int) -> None:
         if packet:
             packet.data.pts, packet.data.dts = packet.time, None
-            self._lost_data |= packet.data.is_corrupt or any(packet.time == hole.end for hole in self._holes)
+            self._lost_data |= packet.lost_data or any(packet.time == hole.end for hole in self._holes)
             # In other formats, zeros may be padding between frames.
-            if self._container.format.name.startswith(("mov", "matroska")) and is_wiped(packet, self._decoder):
-                self._wiped.add(packet.time)
+            may_be_wiped = self._track.format_name.startswith(("mov", "matroska"))
+            if packet.lost_data or (may_be_wiped and is_wiped(packet, self._decoder)):
+                self._spoilt.add(packet.time)
         try:
-            frames = self._decoder.decode(packet.data if packet else None)
+            frames = self._track.decode(packet)
         except av.FFmpegError:
             frames, self._lost_data = [], True
         for frame in frames:
-            self._lost_data = frame.is_corrupt or frame.pts in self._wiped or (self._lost_data and not frame.key_frame)
+            self._lost_data = frame.is_corrupt or frame.pts in self._spoilt or (self._lost_data and not frame.key_frame)
             self._unstamped.append((frame, self._lost_data))
             heapq.heappush(self._stamps, self._read_to if frame.pts is None else frame.pts)
         # Frames leave a decoder in the right order even when their stamps are shuffled, so sort the stamps.

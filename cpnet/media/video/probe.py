@@ -60,8 +60,20 @@ class Video:
     damage: str | None
     """Why it ends at `duration`, if it was cut short."""
     rate_is_assumed: bool
-    pixel_aspect: float
+    pixel_aspect: float | None
+    """None where nothing says that its pixels are other than square."""
     entries: tuple[Entry, ...] = ()
+
+    @property
+    def entry(self) -> Entry | None:
+        """Where reading starts, once `from_time` has chosen."""
+        (only,) = self.entries or (None,)
+        return only
+
+    def shown_size(self, width: int, height: int) -> tuple[int, int]:
+        """Return the size of one of its frames, in square pixels. A camera's resolution may change in mid-file."""
+        aspect = self.pixel_aspect or (2 if (width, height) in HALF_WIDTH_SIZES else 1)
+        return max(1, round(width * aspect)), height
 
     def from_time(self, time: int) -> "Video":
         """Keep only the entry that is needed to read from `time` on."""
@@ -75,7 +87,7 @@ def probe(file: IO[bytes], known: Known) -> Video:
         rate = float(
             (stream.guessed_rate if name in STREAM_FORMATS else stream.average_rate or stream.guessed_rate) or 0
         )
-        aspect = known.pixel_aspect or _pixel_aspect(stream)
+        aspect = known.pixel_aspect or _stated_aspect(stream)
         is_guess = name in RAW_FORMATS and not (_is_plausible(rate) and _is_plausible(_stated_rate(container)))
     if name in RAW_FORMATS:
         rate = known.frame_rate or (_rate_by_length(file, known.length) if is_guess else rate)
@@ -100,9 +112,8 @@ def probe(file: IO[bytes], known: Known) -> Video:
     return Video(end, frame_us, file.seek(0, io.SEEK_END), shift, started, damage, is_guess, aspect, entries)
 
 
-def _pixel_aspect(stream: av.VideoStream) -> float:
-    stated, size = float(stream.sample_aspect_ratio or 1), (stream.codec_context.width, stream.codec_context.height)
-    return 2.0 if stated == 1 and size in HALF_WIDTH_SIZES else stated
+def _stated_aspect(stream: av.VideoStream) -> float | None:
+    return None if (stated := float(stream.sample_aspect_ratio or 1)) == 1 else stated
 
 
 def _is_plausible(rate: float) -> bool:
@@ -145,7 +156,7 @@ class _Scan:
         if len(self._head_times) < HEAD_PACKETS:
             self._head_times.append(packet.time)
         due = (self.entries[-1].time if self.entries else 0) + ENTRY_SPACING
-        if packet.data.is_keyframe and packet.data.pos and packet.time >= due:
+        if packet.data.is_keyframe and packet.data.pos and packet.time >= due and not packet.lost_data:
             self.entries.append(Entry(packet.time, packet.data.pos, packet.shift))
 
 

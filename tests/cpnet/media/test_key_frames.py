@@ -4,14 +4,16 @@ from datetime import timedelta
 from functools import partial
 
 import av
+import numpy as np
 import pytest
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cpnet.media.video import SECOND, Known, leeway_for
 from cpnet.media.video.frames import sample
 from cpnet.media.video.probe import probe
-from tests.support.footage import WRITERS, frame_number, scene, write_video
+from tests.support.footage import WRITERS, frame_number, numbered_frame, scene, write_video
 
 FPS = 5
 
@@ -98,6 +100,45 @@ def test_a_key_frame_that_breaks_off_is_not_passed_off_as_whole(codec, container
     assert [bool(found.picture and not found.flags) for found in samples(bytes(content), [11.5], 2)] == [False]
     if fill is bytes and container_name == "mp4":
         assert not any(found.picture and not found.flags for found in samples(bytes(content), [10.5], 0))
+
+
+@pytest.mark.parametrize("leeway_s", [0, 2])
+def test_a_datagram_that_is_lost_within_a_key_frame_spoils_all_that_leans_on_it(leeway_s):
+    view = np.random.default_rng(0).integers(0, 255, (120, 160, 3), np.uint8)
+    options = {"x265-params": "log-level=none:pools=none:bframes=0:keyint=25:scenecut=0:open-gop=0"}
+    content = write_video(
+        io.BytesIO(), 20, FPS, codec="libx265", format="mpegts", draw=lambda _: view, options=options
+    ).getvalue()
+    with av.open(io.BytesIO(content)) as container:
+        lost = [packet.pos for packet in container.demux() if packet.is_keyframe][2] + 20 * 188
+    found = samples(content[:lost] + content[lost + 7 * 188 :], [5, 10, 12.6, 15], leeway_s)
+    assert [own.flags for own in found] == [(), ("damaged",), ("damaged",), ()]
+
+
+@pytest.mark.parametrize("leeway_s", [0, 1])
+@pytest.mark.parametrize("container_name", ["mp4", "flv"])
+def test_a_video_whose_coding_changes_is_decoded_on_both_sides(container_name, leeway_s):
+    draws = (numbered_frame, lambda number: numbered_frame(150 + number).repeat(2, 0).repeat(2, 1))
+    with av.open(joined := io.BytesIO(), "w", container_name) as copy:
+        for part, draw in enumerate(draws):
+            written = write_video(io.BytesIO(), 30 + 30 * part, FPS, format="mp4", options={"bf": "0"}, draw=draw)
+            with av.open(io.BytesIO(written.getvalue())) as source:
+                own = source.streams.video[0]
+                stream = copy.streams.video[0] if part else copy.add_stream_from_template(own)
+                packets = [packet for packet in source.demux() if packet.size]
+                coding = PacketSideData(
+                    packet_sidedata_type_from_literal("new_extradata"), len(own.codec_context.extradata)
+                )
+                coding.update(own.codec_context.extradata)
+                if part:
+                    packets[0].set_sidedata(coding)
+                for packet in packets:
+                    packet.pts = packet.dts = packet.pts + int(30 * part / packet.time_base)
+                    packet.stream = stream
+                copy.mux(packets)
+    for seconds in ([5, 15, 25, 35, 45, 85], [65]):
+        found = samples(joined.getvalue(), seconds, leeway_s)
+        assert [frame_number(own.picture.pixels) / FPS for own in found] == pytest.approx(seconds, abs=leeway_s)
 
 
 def test_with_an_index_little_of_the_file_is_read():

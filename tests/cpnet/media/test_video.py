@@ -63,15 +63,38 @@ def test_shuffled_timestamps_are_put_back_in_order(tmp_path):
     assert numbers(tmp_path / "a.mkv", np.arange(0, 20, 0.2)) == list(range(100))
 
 
-def test_joined_recordings_whose_clock_restarts_play_on(tmp_path):
+@pytest.mark.parametrize("starts_s", [(0, 0), (3600, 1), (5 * 3600, 1), (20 * 3600, 1), (1, 31)])
+def test_joined_recordings_play_on_whatever_their_clocks_say(tmp_path, starts_s):
     parts = [
-        write_video(io.BytesIO(), 30, format="mpegts", draw=lambda n, first=first: numbered_frame(first + n))
-        for first in (0, 150)
+        write_video(
+            io.BytesIO(), 30, format="mpegts", start_s=start_s, draw=lambda n, first=first: numbered_frame(first + n)
+        )
+        for first, start_s in zip((0, 150), starts_s, strict=True)
     ]
     (tmp_path / "a.ts").write_bytes(b"".join(part.getvalue() for part in parts))
     assert probed(tmp_path / "a.ts").duration == 60 * SECOND
     assert numbers(tmp_path / "a.ts", [10, 29, 31, 59]) == [50, 145, 155, 295]
     assert numbers(tmp_path / "a.ts", [55]) == [275]
+    assert not any(found.flags for found in samples(tmp_path / "a.ts", [31, 32]))
+
+
+@pytest.mark.parametrize("widths", [(960, 1920), (1920, 960)])
+def test_each_frame_is_widened_by_its_own_size(tmp_path, widths):
+    frames = (np.full((1080, width, 3), 99, np.uint8) for width in widths)
+    parts = [
+        write_video(
+            io.BytesIO(), 3, 1, format="mpegts", options={"bf": "0"}, draw=lambda _, own=own: own, start_s=3 * n
+        )
+        for n, own in enumerate(frames)
+    ]
+    (tmp_path / "a.ts").write_bytes(b"".join(part.getvalue() for part in parts))
+    assert [found.picture.pixels.shape for found in samples(tmp_path / "a.ts", [0, 4])] == [(1080, 1920, 3)] * 2
+
+
+def test_a_long_way_from_a_key_frame_shows_signs_of_life():
+    file, beats = write_video(io.BytesIO(), 20, format="mp4", options={"g": "500", "bf": "0"}), []
+    next(sample(file, probe(file, Known()), [19 * SECOND], 2048, on_decode=lambda: beats.append(1)))
+    assert len(beats) > 90
 
 
 @pytest.mark.parametrize("hours", [1, -1])
