@@ -11,7 +11,7 @@ from pathlib import Path
 from cpnet import LARGE_MODEL as TEACHER
 from cpnet.errors import CpnetError
 from cpnet.weights import SUFFIX, read_weights
-from pipelines.bundle.training import ENCODED_CROPS, MODELS, blended_file, corpus, plan, train
+from pipelines.bundle.training import ENCODED_CROPS, MODELS, Mix, corpus, plan, train
 
 
 def main() -> None:
@@ -23,24 +23,26 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, required=True, help="of training")
     parser.add_argument("--teacher", help=f"a model to distil, such as {TEACHER}; without it, only labels teach")
     parser.add_argument("--init", help="a model to go on from")
-    parser.add_argument("--keep", type=float, default=0, help="the share of --init to blend into the new weights")
+    parser.add_argument("--mix", help="a model to mix into --init; the front end is then not trained")
+    parser.add_argument("--share", type=float, default=0.5, help="of --mix")
     parser.add_argument("--crops", type=int, default=ENCODED_CROPS, help=f"for {TEACHER} on a CPU: how many to encode")
     options = parser.parse_args()
     if options.minutes <= 0 or options.crops <= 0:
         parser.error("--minutes and --crops must be above 0")
-    if not 0 <= options.keep < 1 or (options.keep and not options.init):
-        parser.error("--keep must be from 0 to under 1, and needs --init")
+    if not 0 < options.share < 1 or (options.mix and not options.init):
+        parser.error("--mix needs --init, and a --share between 0 and 1")
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     work = options.work.resolve()
     try:
         teacher = read_weights(options.teacher) if options.teacher else None
         initial = read_weights(options.init) if options.init else None
-        setup = plan(options.model, corpus(options.data, work, teacher), options.minutes, initial)
+        mix = Mix(read_weights(options.mix), options.share) if options.mix else None
+        setup = plan(options.model, corpus(options.data, work, teacher), options.minutes, initial, mix)
         state = train(setup, options.minutes, work, options.crops, teacher).state
     except CpnetError as error:
         sys.exit(f"Error: {error}")
     out = work / f"{options.model}{SUFFIX}"
-    out.write_bytes(blended_file(setup, state, options.keep))
+    out.write_bytes(setup.weights_file(state.best_weights, state.best_step, state.best_mae))
     print(f"Wrote {out}")
 
 

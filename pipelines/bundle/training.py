@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from cpnet.errors import UsageError
 from cpnet.examples import Example, select_split
@@ -20,7 +22,7 @@ from cpnet.training.encoded import Decoder, EncodedCrops
 from cpnet.training.loop import Trainer
 from cpnet.training.recipes import find_recipe
 from cpnet.training.setup import Method, Setup
-from cpnet.training.state import CHECKPOINT_FILE, TrainingState
+from cpnet.training.state import CHECKPOINT_FILE
 from cpnet.weights import Weights, encode_weights, parse_weights
 from pipelines.bundle.composites import composites, read_cut_outs
 from pipelines.bundle.corpus import SOURCES, examples_of, is_mislabelled
@@ -46,17 +48,24 @@ class Bundled:
     """What replaces the recipe's values on each."""
 
 
+class Mix(NamedTuple):
+    """A share of another model of the same line, to be mixed into the one that training starts from."""
+
+    other: Weights
+    share: float
+
+
 WIDE_BATCH = {"normalisation_steps": 10**9}
 FOR_CAMERAS = {"stray_weight": 2.0, "miscount_weight": 1.0, "clutter_share": 0.6}
 MODELS = {
     "cpnet-large": Bundled(
         "large",
-        {"batch_size": 32, "learning_rate": 6e-4, "normalisation_steps": 500},
+        FOR_CAMERAS | {"batch_size": 32, "learning_rate": 6e-4, "normalisation_steps": 500},
         {"batch_size": 16, "learning_rate": 4e-3, "weight_decay": 0.1, "train_front": False},
     ),
     "cpnet-lite": Bundled(
         "lite",
-        WIDE_BATCH | FOR_CAMERAS | {"batch_size": 48, "learning_rate": 6e-4},
+        WIDE_BATCH | FOR_CAMERAS | {"batch_size": 32, "crop_hw": (576, 576), "learning_rate": 4e-4, "hint_weight": 2.0},
         FOR_CAMERAS
         | {
             "batch_size": 8,
@@ -109,7 +118,7 @@ def _kept(folder: Path, make: Callable[[], Iterator[Example]]) -> list[Example]:
     return read_prepared(str(folder))[0]
 
 
-def plan(model: str, examples: list[Example], minutes: float, initial: Weights | None) -> Setup:
+def plan(model: str, examples: list[Example], minutes: float, initial: Weights | None, mix: Mix | None = None) -> Setup:
     """Fit a bundled model's recipe to this machine and this time."""
     bundled = MODELS[model]
     overrides: dict[str, Any] = ENDLESS | {"shares": {name: source.share for name, source in SOURCES.items()}}
@@ -117,21 +126,36 @@ def plan(model: str, examples: list[Example], minutes: float, initial: Weights |
     if initial:
         # Its normalisation stays frozen: the weights have been trained to those statistics.
         overrides["normalisation_steps"] = 0
-        initial = _cut_to(find_recipe(bundled.recipe).architecture, initial)
+        initial = _start(find_recipe(bundled.recipe).architecture, initial, mix)
         overrides["seed"] = initial.training["steps"]  # Or it would be shown the same crops again.
+    if mix:
+        # A mixed front end is steadier on new cameras, but overcounts dense crowds until the rest is trained to it.
+        overrides["frozen"] = ("front",)
     setup = Setup(Method(bundled.recipe, overrides, minutes), examples, DEFAULT_MAX_SIDE, initial)
     # Left out after the split, which so stays the one that `cpnet train` makes.
     setup.training = [example for example in setup.training if not is_mislabelled(example)]
     return setup
 
 
-def _cut_to(architecture: Architecture, initial: Weights) -> Weights:
-    """Drop the layers that the architecture lacks, and the int8 ranges, which the corpus's crowds will set anew."""
-    tensors, wanted = initial.network().state_dict(), CPNet(architecture).state_dict()
+def _start(architecture: Architecture, initial: Weights, mix: Mix | None) -> Weights:
+    """The weights to start from, without the int8 ranges, which the corpus's crowds will set anew."""
+    tensors, history, name = _cut_to(architecture, initial), initial.training, initial.name
+    if mix:
+        others = _cut_to(architecture, mix.other)
+        tensors |= {key: own.lerp(others[key], mix.share) for key, own in tensors.items() if own.is_floating_point()}
+        history = history | {"seen_images": sorted(initial.seen_images | mix.other.seen_images)}
+        name = f"{name} with {mix.share:g} of {mix.other.name}"
+    return parse_weights(encode_weights(tensors, architecture, initial.max_side, history, FLOAT32), name)
+
+
+def _cut_to(architecture: Architecture, weights: Weights) -> dict[str, Tensor]:
+    """Drop the layers that the architecture lacks."""
+    tensors, wanted = weights.network().state_dict(), CPNet(architecture).state_dict()
     if any(name not in tensors or tensors[name].shape != tensor.shape for name, tensor in wanted.items()):
-        raise UsageError(f"{initial.name} is another network than the one to be trained, so it cannot be its --init")
-    kept = {name: tensors[name] for name in wanted}
-    return parse_weights(encode_weights(kept, architecture, initial.max_side, initial.training, FLOAT32), initial.name)
+        raise UsageError(
+            f"{weights.name} is another network than the one to be trained, so training cannot start from it"
+        )
+    return {name: tensors[name] for name in wanted}
 
 
 def train(setup: Setup, minutes: float, work: Path, crops: int, teacher: Weights | None) -> Trainer:
@@ -160,7 +184,7 @@ def train(setup: Setup, minutes: float, work: Path, crops: int, teacher: Weights
         loader_processes=cores() - 1 if on_gpu else 0,
         feed=encoded.feed if encoded else None,
         resume_from=folder if (folder / CHECKPOINT_FILE).exists() else None,
-        teacher=teacher.network() if teacher else None,
+        teacher=teacher.network() if teacher and teacher.architecture.front == "dinov2" else None,
     )
     if encoded:
         trainer.model = Decoder(network)
@@ -174,20 +198,6 @@ def train(setup: Setup, minutes: float, work: Path, crops: int, teacher: Weights
         for name, scores in (step.validation or {}).get("datasets", {}).items():
             log.info(f"Validation on {name}: MAE {scores['mae']:.2f}, bias {scores['bias']:+.2f}")
     return trainer
-
-
-def blended_file(setup: Setup, state: TrainingState, keep: float) -> bytes:
-    """Encode the trained weights, mixed with a share of those that they started from."""
-    if not keep:
-        return setup.weights_file(state.best_weights, state.best_step, state.best_mae)
-    initial = setup.network().state_dict()
-    tensors = {
-        name: own.lerp(initial[name], keep) if own.is_floating_point() else own
-        for name, own in state.best_weights.items()
-    }
-    setup.origin["kept_of_init"] = keep
-    # The validation was of the weights before they were mixed.
-    return setup.weights_file(tensors, state.best_step, None)
 
 
 def _digest(text: str) -> str:

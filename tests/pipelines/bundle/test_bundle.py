@@ -2,7 +2,6 @@ import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -78,14 +77,19 @@ def test_a_model_goes_on_from_the_layers_that_it_shares_with_a_fuller_one(toy_sp
         training.plan("cpnet-lite", toy_splits[0], 1, read_weights("cpnet"))
 
 
-def test_a_share_of_the_first_weights_can_be_kept(toy_splits, toy_model, monkeypatch):
+def test_a_mix_of_two_models_keeps_its_front_end_and_knows_the_images_of_both(
+    toy_splits, toy_model, tmp_path, monkeypatch
+):
     monkeypatch.setitem(training.MODELS, "cpnet-lite", training.Bundled("tiny", {}))
-    setup = training.plan("cpnet-lite", toy_splits[0], 1, read_weights(toy_model))
-    first = setup.network().state_dict()
-    state = SimpleNamespace(best_weights={name: 3 * own for name, own in first.items()}, best_step=1, best_mae=2.0)
-    blended = parse_weights(training.blended_file(setup, state, 0.75), "")
-    assert torch.allclose(blended.network().output.weight, 1.5 * first["output.weight"], rtol=1e-2, atol=1e-4)
-    assert (blended.training["kept_of_init"], blended.training["val_mae"]) == (0.75, None)
+    one = read_weights(toy_model)
+    first = one.network().state_dict()
+    larger = {name: 1.2 * own if own.is_floating_point() else own for name, own in first.items()}
+    other = parse_weights(encode_weights(larger, one.architecture, 2048, {"seen_images": ["earlier"]}), "other")
+    setup = training.plan("cpnet-lite", toy_splits[0], 0.01, one, training.Mix(other, 0.25))
+    trained = training.train(setup, 0.01, tmp_path, 1, None).state.best_weights
+    assert torch.allclose(trained["front.0.weight"], 1.05 * first["front.0.weight"], rtol=3e-3, atol=1e-5)
+    assert not torch.equal(trained["output.weight"], setup.network().output.weight)
+    assert "earlier" in parse_weights(setup.weights_file(trained, 1, 0), "").seen_images
 
 
 def test_wrong_labels_are_not_trained_on_and_do_not_move_the_split(toy_splits, monkeypatch):
