@@ -36,7 +36,8 @@ def follow(run, guide, training=(), after=lambda words: None):
 @pytest.fixture(autouse=True)
 def site(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cpnet.profiles.teacher.BUDGET_PIXELS", 0)
+    # The teacher takes a minute for each camera, and has tests of its own.
+    monkeypatch.setattr("pipelines.calibrate.lessons.is_student", lambda weights: False)
     Path("cameras.yaml").write_text(blocks("guides/operator.md", "yaml")[0])
     for number, (camera, day) in enumerate((camera, day) for camera in ("gate", "hall") for day in (10, 11, 12)):
 
@@ -85,9 +86,7 @@ def test_the_researchers_guide(run, tmp_path):
     follow(run, "researcher", ("--epochs", 1))
 
 
-def test_the_manuals_python_examples(monkeypatch):
-    # The operator's guide has the teacher, which takes a minute.
-    monkeypatch.setattr("pipelines.calibrate.lessons.is_student", lambda weights: False)
+def test_the_manuals_python_examples():
     write_photo(Path("crowd.jpg"))
     names = {"paths": ["crowd.jpg"] * 2}
     for example in blocks("python.md", "python"):
