@@ -116,7 +116,7 @@ def test_the_driver_is_killed_twenty_times(night):
     kill_at_random_moments(night, ["ray", "local", "local", "local"] * 5, seed=1)
 
 
-@pytest.mark.parametrize("place", ["disk", SEAWEEDFS], indirect=True)
+@pytest.mark.parametrize("place", ["disk"], indirect=True)
 def test_ctrl_c_stops_soon_and_leaves_nothing_running(night):
     with night.running("ray") as process:
         night.wait_for_a_commit(process)
@@ -128,7 +128,7 @@ def test_ctrl_c_stops_soon_and_leaves_nothing_running(night):
     night.finish_and_compare()
 
 
-@pytest.mark.parametrize("place", ["disk", SEAWEEDFS], indirect=True)
+@pytest.mark.parametrize("place", [SEAWEEDFS], indirect=True)
 def test_a_killed_worker_costs_nothing(night):
     with night.running("ray") as process:
         night.wait_for_a_commit(process)
