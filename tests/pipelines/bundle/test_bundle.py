@@ -81,10 +81,13 @@ def test_a_mix_of_two_models_keeps_its_front_end_and_knows_the_images_of_both(
     toy_splits, toy_model, tmp_path, monkeypatch
 ):
     monkeypatch.setitem(training.MODELS, "cpnet-lite", training.Bundled("tiny", {}))
+    monkeypatch.setitem(SOURCES, "toy", SOURCES["shanghaitech-a"])
     one = read_weights(toy_model)
     first = one.network().state_dict()
     larger = {name: 1.2 * own if own.is_floating_point() else own for name, own in first.items()}
-    other = parse_weights(encode_weights(larger, one.architecture, 2048, {"seen_images": ["earlier"]}), "other")
+    other = parse_weights(
+        encode_weights(larger, one.architecture, 2048, {"steps": 1, "seen_images": ["earlier"]}), "other"
+    )
     setup = training.plan("cpnet-lite", toy_splits[0], 0.01, one, training.Mix(other, 0.25))
     trained = training.train(setup, 0.01, tmp_path, 1, None).state.best_weights
     assert torch.allclose(trained["front.0.weight"], 1.05 * first["front.0.weight"], rtol=3e-3, atol=1e-5)
