@@ -1,7 +1,9 @@
 """Opens a recording and puts its compressed frames on one timeline."""
 
 import io
+import math
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,6 +40,8 @@ class Packet:
     """What was added to the file's own stamp to give `time`."""
     data: "av.Packet[Any]"
     lost_data: bool
+    sound_us: int
+    """How much sound lies between the frame before and this one."""
 
 
 def open_container(file: IO[bytes], format_name: str | None = None, start_byte: int = 0) -> InputContainer:
@@ -65,13 +69,15 @@ def video_stream(container: InputContainer) -> av.VideoStream:
     return stream
 
 
-def timed_packets(container: InputContainer, frame_us: int, shift: int, start: int | None = None) -> Iterator[Packet]:
+def timed_packets(
+    container: InputContainer, frame_us: int, shift: int, start: int | None = None, rate_varies: bool = False
+) -> Iterator[Packet]:
     """The video's packets in decoding order. `start` is about when the first is due, where that is known."""
     name = container.format.name
     clock, latest, was_corrupt = start, start or 0, False
     # In mid-file, a stream may not describe its coding again, and so would look unknown.
     stream = container.streams.video[0] if start else video_stream(container)
-    for packet in _demux(container, stream):
+    for packet, sound_us in _with_sound_before(container, stream):
         shown, decoded = _avi_stamps(packet, stream) if name == "avi" else _stamps(packet, name)
         if shown is None or decoded is None:
             time = latest
@@ -80,11 +86,18 @@ def timed_packets(container: InputContainer, frame_us: int, shift: int, start: i
                 shift = latest - shown
             time, clock = shown + shift, decoded + shift
         # Dahua gives every frame a duration of one tick.
-        length = _microseconds(packet.duration, packet) if packet.duration and name not in STREAM_FORMATS else frame_us
+        has_own_length = rate_varies or name not in STREAM_FORMATS
+        length = (has_own_length and stated_length(packet)) or frame_us
         latest = max(latest, time + length)
         # MPEG-TS puts its mark on the packet before the one that lost data.
-        yield Packet(time, time + length, shift, packet, packet.is_corrupt or (was_corrupt and name == "mpegts"))
+        lost_data = packet.is_corrupt or (was_corrupt and name == "mpegts")
+        yield Packet(time, time + length, shift, packet, lost_data, sound_us)
         was_corrupt = packet.is_corrupt
+
+
+def stated_length(packet: "av.Packet[Any]") -> int:
+    """Return how long it claims to last, or 0."""
+    return _microseconds(packet.duration or 0, packet)
 
 
 def is_wiped(packet: Packet, decoder: av.CodecContext) -> bool:
@@ -92,11 +105,24 @@ def is_wiped(packet: Packet, decoder: av.CodecContext) -> bool:
     return decoder.name in RAW_FORMATS and bytes(WIPED_BYTES) in bytes(packet.data)
 
 
-def _demux(container: InputContainer, stream: av.VideoStream) -> Iterator["av.Packet[Any]"]:
+def _with_sound_before(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple["av.Packet[Any]", int]]:
+    """Packets come out later than they lie in the file, so the sound is placed by its bytes."""
+    sounds: deque[tuple[int, int]] = deque()
+    for packet in _demux(container, stream, *container.streams.audio[:1]):
+        if packet.stream_index != stream.index:
+            sounds.append((packet.pos or 0, stated_length(packet)))
+            continue
+        sound_us = 0
+        while sounds and sounds[0][0] < (packet.pos or math.inf):
+            sound_us += sounds.popleft()[1]
+        yield packet, sound_us
+
+
+def _demux(container: InputContainer, *streams: av.stream.Stream) -> Iterator["av.Packet[Any]"]:
     while True:
         # MPEG-TS says "try again" after each stretch of garbage that it has skipped.
         with suppress(BlockingIOError):
-            yield from (packet for packet in container.demux(stream) if packet.size)
+            yield from (packet for packet in container.demux(streams) if packet.size)
             return
 
 

@@ -23,6 +23,8 @@ REORDER_FRAMES = 8
 MAX_BACKLOG_PACKETS = 2000
 # A gap is damage if it holds at least this share of the bytes that so much time takes on average.
 HOLE_SHARE = 0.5
+# Where the sound runs on through this share of a gap, those bytes are the sound's.
+SOUND_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,8 @@ class Player:
         """FFmpeg skips unreadable bytes in silence. A pause in the recording skips time, but no bytes."""
         byte, gap = packet.data.pos or self._next_byte, packet.time - self._next_time
         usual_bytes = self._video.size * gap / max(1, self._video.duration)
-        if self._next_byte and gap > SECOND and byte - self._next_byte > HOLE_SHARE * usual_bytes:
+        has_skipped = self._next_byte and byte - self._next_byte > HOLE_SHARE * usual_bytes
+        if has_skipped and gap > SECOND and packet.sound_us < SOUND_SHARE * gap:
             self._holes.append(_Hole(self._next_time, packet.time))
         if packet.data.is_keyframe:
             for hole in self._holes:

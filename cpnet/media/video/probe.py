@@ -22,6 +22,7 @@ from cpnet.media.video.packets import (
     STREAM_FORMATS,
     Packet,
     open_container,
+    stated_length,
     timed_packets,
     video_stream,
 )
@@ -63,6 +64,8 @@ class Video:
     pixel_aspect: float | None
     """None where nothing says that its pixels are other than square."""
     entries: tuple[Entry, ...] = ()
+    rate_varies: bool = False
+    """It is a raw stream that states other frame rates as it goes, as a camera's does at nightfall."""
 
     @property
     def entry(self) -> Entry | None:
@@ -89,6 +92,7 @@ def probe(file: IO[bytes], known: Known) -> Video:
         )
         aspect = known.pixel_aspect or _stated_aspect(stream)
         is_guess = name in RAW_FORMATS and not (_is_plausible(rate) and _is_plausible(_stated_rate(container)))
+    rate_is_its_own = name in RAW_FORMATS and not is_guess and not known.frame_rate
     if name in RAW_FORMATS:
         rate = known.frame_rate or (_rate_by_length(file, known.length) if is_guess else rate)
         is_guess = not rate
@@ -103,13 +107,19 @@ def probe(file: IO[bytes], known: Known) -> Video:
     with open_container(file) as container:
         scan = scan or _Scan(timed_packets(container, frame_us, shift))
         cut_short = scan.broke_off or _is_cut_short(container, file, scan.end - shift)
+    if rate_varies := rate_is_its_own and len(scan.stated_lengths) > 1:
+        frame_us, is_guess = max(scan.stated_lengths), not all(_is_plausible(SECOND / us) for us in scan.stated_lengths)
+        with open_container(file) as container:
+            scan = _Scan(timed_packets(container, frame_us, shift, rate_varies=True))
     # A last frame may claim to last for hours.
     end = scan.end if scan.end - scan.last <= max(SECOND, 2 * frame_us) else scan.last + frame_us
     if end > MAX_DAYS * 24 * HOUR:
         raise UnreadableError(f"it runs for over the limit of {MAX_DAYS} days; split it, or mend its timestamps")
     damage = f"the video is cut short after {end / SECOND:.1f} s; copy or export it again" if cut_short else None
-    entries = tuple(scan.entries) if name in STREAM_FORMATS else ()
-    return Video(end, frame_us, file.seek(0, io.SEEK_END), shift, started, damage, is_guess, aspect, entries)
+    # From mid-file, the rate in force may not be stated again.
+    entries = tuple(scan.entries) if name in STREAM_FORMATS and not rate_varies else ()
+    size = file.seek(0, io.SEEK_END)
+    return Video(end, frame_us, size, shift, started, damage, is_guess, aspect, entries, rate_varies)
 
 
 def _stated_aspect(stream: av.VideoStream) -> float | None:
@@ -134,6 +144,7 @@ class _Scan:
         self.last = self.end = 0
         self._head_times: list[int] = []
         self.entries: list[Entry] = []
+        self.stated_lengths: set[int] = set()
         self.broke_off = False
         try:
             for packet in packets:
@@ -153,6 +164,8 @@ class _Scan:
             return
         self.first = packet.time if self.first is None else min(self.first, packet.time)
         self.last, self.end = max(self.last, packet.time), max(self.end, packet.end)
+        if length := stated_length(packet.data):
+            self.stated_lengths.add(length)
         if len(self._head_times) < HEAD_PACKETS:
             self._head_times.append(packet.time)
         due = (self.entries[-1].time if self.entries else 0) + ENTRY_SPACING

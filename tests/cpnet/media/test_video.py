@@ -261,6 +261,47 @@ def test_a_raw_streams_implausible_rate_gives_way_to_what_else_is_known(tmp_path
     assert probed(write_video(tmp_path / "b.h264", 10), Known(length=timedelta(seconds=60))).duration == 10 * SECOND
 
 
+@pytest.mark.parametrize(("codec", "name"), [("libx264", "h264"), ("libx265", "hevc")])
+def test_a_raw_stream_follows_a_change_of_its_frame_rate(tmp_path, codec, name):
+    parts = [
+        write_video(io.BytesIO(), 30, fps, codec=codec, format=name, draw=lambda n, n0=first: numbered_frame(n0 + n))
+        for fps, first in ((10, 0), (2, 300), (5, 360))
+    ]
+    (path := tmp_path / f"a.{name}").write_bytes(b"".join(part.getvalue() for part in parts))
+    assert (probed(path).duration, probed(path).rate_is_assumed) == (90 * SECOND, False)
+    assert numbers(path, [10, 40, 70, 89]) == [100, 320, 410, 505]
+    assert numbers(path, [75]) == [435]
+    assert probed(path, Known(frame_rate=10)).duration == 51 * SECOND
+
+
+def with_sound(source, path, seconds):
+    with av.open(source) as silent, av.open(str(path), "w") as copy:
+        video = copy.add_stream_from_template(silent.streams.video[0])
+        sound = copy.add_stream("mp2", 32000, options={"b": "64000"})
+        packets = [packet for packet in silent.demux() if packet.size]
+        for packet in packets:
+            packet.stream = video
+        for second in range(seconds):
+            frame = av.AudioFrame.from_ndarray(np.zeros((1, 64000), np.int16), "s16", "stereo")
+            frame.sample_rate, frame.pts = 32000, 32000 * second
+            packets += sound.encode(frame)
+        copy.mux(sorted(packets, key=lambda packet: packet.pts * packet.time_base))
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mkv", "a.mp4"])
+def test_sound_between_rare_frames_is_not_taken_for_damage_and_hides_none(tmp_path, name):
+    times = [*np.arange(0, 10, 0.2), *range(10, 60, 5), *np.arange(60, 120, 0.2)]
+    path = with_sound(write_video(tmp_path / "silent.mkv", times=times, options={"bf": "0"}), tmp_path / name, 120)
+    assert numbers(path, [5.1, 12, 33, 57, 61.1]) == [25, 50, 54, 59, 65]
+    assert not any("damaged" in found.flags for found in samples(path, range(119)))
+    content = bytearray(path.read_bytes())
+    start, end = int(len(content) * 0.7), int(len(content) * 0.8)
+    content[start:end] = bytes(end - start)
+    path.write_bytes(content)
+    assert any(found.picture is None for found in samples(path, range(119)))
+
+
 def test_a_half_width_frame_is_shown_at_its_full_width(tmp_path):
     path = write_video(tmp_path / "a.mp4", 1, 1, draw=lambda _: np.zeros((1080, 960, 3), np.uint8))
     assert samples(path, [0])[0].picture.pixels.shape == (1080, 1920, 3)
