@@ -70,15 +70,20 @@ def zones_picture(
 def draw_zones(image: Image.Image, zones: Sequence[Zone], counts: Mapping[str, float]) -> None:
     """Outline each zone, and label it with its name, its count or else its area, and its limit."""
     for zone, colour in zip(zones, cycle(ZONE_COLOURS)):
-        for ring in shapely.get_rings(shapely.get_parts(zone.region.shape)):
-            corners = shapely.get_coordinates(ring) * (np.array(image.size) - 1)
-            ImageDraw.Draw(image).line(corners.ravel().tolist(), colour, width=3, joint="curve")
+        draw_outline(image, zone.region, colour)
     for zone in zones:
         facts = [f"{zone.area_m2:.0f} m2"] if zone.area_m2 else []
         facts = [f"{counts[zone.name]:.0f} people"] if zone.name in counts else facts
         facts += [] if zone.limit is None else [f"limit {zone.limit:.0f}"]
         x, y = shapely.get_coordinates(zone.region.shape.point_on_surface())[0] * image.size
         _label(image, (x, y), "\n".join([zone.name, *facts]), "mm")
+
+
+def draw_outline(image: Image.Image, region: Region, colour: str, width: int = 3) -> None:
+    """Draw a line around a region."""
+    for ring in shapely.get_rings(shapely.get_parts(region.shape)):
+        corners = shapely.get_coordinates(ring) * (np.array(image.size) - 1)
+        ImageDraw.Draw(image).line(corners.ravel().tolist(), colour, width=width, joint="curve")
 
 
 def _label(image: Image.Image, xy: tuple[float, float], text: str, anchor: str) -> None:

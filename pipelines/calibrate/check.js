@@ -1,10 +1,15 @@
-const { key, frames } = data;
+const { frames } = data;
 const [view, people, help] = ["view", "people", "help"].map(byId);
-const MAX_ZOOM = 16, TAP_PX = 8, MARK_PX = 6, AIM_PX = 6, LONG_AIM_PX = 36;
+const MAX_ZOOM = 16, TAP_PX = 8, SLIP_PX = 24, MARK_PX = 6, AIM_PX = 6, LONG_AIM_PX = 36;
+// In the picture's pixels. No two heads are closer, so a click any further from a mark is another person.
+const SAME_HEAD_PX = 3, DOUBLE_CLICK_MS = 400;
+const NOTHING = { typed: "", marks: [] };
 const picture = new Image();
+// Each frame is stored by itself, so that other tabs and later pages share the work and never overwrite it.
+const keys = frames.map(({ image, shown }) => `cpnet check ${shown} ${image}`);
 // Each frame's history, of what was typed and where its marks were. The last entry holds.
-const histories = restored() ?? frames.map(() => [{ typed: "", marks: [] }]);
-let place = 0, zoom = 1, centre = [0, 0], aim = null, isSaved = true;
+const histories = keys.map((key) => [restored(key) ?? NOTHING]);
+let place = 0, zoom = 1, centre = [0, 0], aim = null, isSaved = true, isTyping = false, markedAt = -Infinity;
 
 const answer = (number = place) => histories[number].at(-1);
 const isCounted = (number) => /^\d{1,6}$/.test(answer(number).typed.trim());
@@ -15,41 +20,55 @@ const onScreen = (point) => point.map((value, axis) => (value - centre[axis]) * 
 const inPicture = (point) => point.map((value, axis) => (value - viewSize()[axis] / 2) / scale() + centre[axis]);
 const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 
-function restored() {
+function restored(key) {
   try {
-    return JSON.parse(localStorage.getItem(key))?.map((last) => [last]);
+    return JSON.parse(localStorage.getItem(key));
   } catch {
     return null; // Some browsers give a local file no storage.
   }
 }
 
 function remember() {
-  isSaved = false;
+  isSaved = isTyping = false;
   try {
-    localStorage.setItem(key, JSON.stringify(frames.map((_, number) => answer(number))));
+    localStorage.setItem(keys[place], JSON.stringify(answer()));
   } catch {}
   refresh();
 }
 
-function record(change) {
-  histories[place].push({ ...answer(), ...change });
+function record(changed) {
+  histories[place].push(changed);
   remember();
+}
+
+// A number is one step to undo, however many digits it has.
+function type() {
+  const changed = { ...answer(), typed: people.value };
+  if (isTyping) histories[place].pop();
+  record(changed);
+  isTyping = true;
+}
+
+// Marks add to a number that was typed, so a crowd can be estimated and the rest clicked.
+function withMarks(marks) {
+  const before = answer(), total = marks.length + (isCounted(place) ? Number(before.typed) - before.marks.length : 0);
+  return { marks, typed: total > 0 ? String(total) : "" };
 }
 
 function undo() {
   const { marks } = answer();
   if (histories[place].length > 1) histories[place].pop();
-  else histories[place] = [{ marks: marks.slice(0, -1), typed: marks.length > 1 ? String(marks.length - 1) : "" }];
+  else histories[place] = [marks.length ? withMarks(marks.slice(0, -1)) : NOTHING];
   remember();
 }
 
-// Marks add to a number that was typed, so a crowd can be estimated and the rest clicked.
 function toggleMark(spot) {
-  const point = inPicture(spot), { marks, typed } = answer();
+  const point = inPicture(spot), { marks } = answer();
   if (!point.every((value, axis) => value >= 0 && value <= pictureSize()[axis])) return;
-  const hit = marks.findIndex((mark) => distance(onScreen(mark), spot) <= MARK_PX);
-  const total = (isCounted(place) ? Number(typed) : marks.length) + (hit < 0 ? 1 : -1);
-  record({ marks: hit < 0 ? [...marks, point] : marks.toSpliced(hit, 1), typed: total > 0 ? String(total) : "" });
+  const hit = marks.findLastIndex((mark) => distance(mark, point) < Math.min(SAME_HEAD_PX, (MARK_PX - 1) / scale()));
+  if (hit >= 0 && hit === marks.length - 1 && performance.now() - markedAt < DOUBLE_CLICK_MS) return;
+  markedAt = performance.now();
+  record(withMarks(hit < 0 ? [...marks, point] : marks.toSpliced(hit, 1)));
 }
 
 function zoomAt(spot, factor) {
@@ -88,14 +107,16 @@ function refresh() {
   byId("save").disabled = !done;
   byId("previous").disabled = place === 0;
   byId("next").disabled = place === frames.length - 1;
-  if (people.value !== answer().typed) people.value = answer().typed;
+  const { typed, marks } = answer();
+  byId("marked").textContent = marks.length && Number(typed) !== marks.length ? `with ${marks.length} marked` : "";
+  if (people.value !== typed) people.value = typed;
   draw();
 }
 
 function show(number) {
   if (!people.reportValidity()) return;
   if (number === frames.length) return byId("save").focus();
-  place = Math.max(number, 0);
+  [place, isTyping] = [Math.max(number, 0), false];
   picture.src = `data:image/jpeg;base64,${frames[place].jpeg}`;
   refresh();
   if (document.activeElement === people) people.select();
@@ -104,10 +125,12 @@ function show(number) {
 function save() {
   if (!people.reportValidity()) return;
   const quoted = (text) => `"${text.replaceAll('"', '""')}"`;
-  const rows = frames.flatMap(({ image }, number) => (isCounted(number) ? [`${quoted(image)},${Number(answer(number).typed)}`] : []));
-  download("counts.csv", ["image,count", ...rows, ""].join("\n"));
+  const rows = frames.map(({ image, shown }, number) => `${quoted(image)},${Number(answer(number).typed)},${shown}`);
+  // Under one name, a browser would keep the first file and number the later ones.
+  const name = `counts-${new Date().toLocaleString("sv").replace(" ", "-").replaceAll(":", "")}.csv`;
+  download(name, ["image,count,shown", ...rows.filter((_, number) => isCounted(number)), ""].join("\n"));
   isSaved = true;
-  help.textContent = "Saved as counts.csv. Now run: cpnet calibrate --out DIR --counts counts.csv";
+  help.textContent = `Saved. Now run: cpnet calibrate --out DIR --counts ${name}`;
 }
 
 picture.addEventListener("load", () => {
@@ -128,7 +151,7 @@ view.addEventListener("pointerdown", (event) => {
 });
 view.addEventListener("pointermove", (event) => {
   const before = pointers.get(event.pointerId), spot = spotOf(event);
-  if (!before || (pressedAt && distance(pressedAt, spot) < TAP_PX)) return;
+  if (!before || (pressedAt && distance(pressedAt, spot) < (zoom > 1 ? TAP_PX : SLIP_PX))) return;
   pressedAt = null;
   const other = [...pointers].find(([id]) => id !== event.pointerId)?.[1];
   pointers.set(event.pointerId, spot);
@@ -166,14 +189,25 @@ view.addEventListener("keydown", (event) => {
   else return;
   event.preventDefault();
 });
-people.addEventListener("input", () => record({ typed: people.value }));
+people.addEventListener("input", type);
 people.addEventListener("keydown", (event) => {
   if (event.key !== "Enter") return;
   event.preventDefault();
   show(place + (event.shiftKey ? -1 : 1));
 });
 const clicks = { save, undo, in: () => zoomBy(1.5), out: () => zoomBy(1 / 1.5), previous: () => show(place - 1), next: () => show(place + 1) };
-for (const [id, action] of Object.entries(clicks)) byId(id).addEventListener("click", action);
+for (const [id, action] of Object.entries(clicks)) {
+  byId(id).addEventListener("click", (event) => {
+    action();
+    // Or Enter would press the button again, and digits would go nowhere.
+    if (event.detail && people.checkValidity()) view.focus();
+  });
+}
+addEventListener("storage", ({ key }) => {
+  if (keys.includes(key)) histories[keys.indexOf(key)] = [restored(key) ?? NOTHING];
+  isTyping = false;
+  refresh();
+});
 addEventListener("beforeunload", (event) => isSaved || event.preventDefault());
 new ResizeObserver(draw).observe(view);
 show(0);

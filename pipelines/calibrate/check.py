@@ -2,11 +2,11 @@
 
 import base64
 import os
-import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date, tzinfo
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -15,8 +15,10 @@ from cpnet.cameras.config import Cameras
 from cpnet.cameras.origin import digest
 from cpnet.errors import UsageError
 from cpnet.files import Location
-from cpnet.maps.drawing import dimmed_outside
+from cpnet.maps.drawing import dimmed_outside, draw_outline
+from cpnet.maps.regions import Region
 from cpnet.media.pictures import DEFAULT_MAX_SIDE, Pixels, encoded
+from cpnet.media.quality import frame_hash
 from cpnet.media.times import Window
 from cpnet.profiles.glimpse import Glimpse
 from cpnet.profiles.landmarks import Match, edges_of
@@ -26,11 +28,14 @@ from pipelines import storage
 from pipelines.calibrate.lessons import stored_checks
 from pipelines.calibrate.places import Fetcher, Place
 from pipelines.calibrate.stored import may_show, recent_rows
+from pipelines.calibrate.typed import shown_code
 from pipelines.count.job import Execution
 from pipelines.pages import render_page
 from pipelines.results.cameras import kept_cameras
+from pipelines.results.counted_settings import CountedSettings
 from pipelines.results.profiles import read_checks, read_profile
 from pipelines.results.query import conditions
+from pipelines.results.settings import region_hash
 from pipelines.results.table import CountsTable, Row
 
 MAX_CAMERAS, MAX_FRAMES = 8, 500
@@ -63,19 +68,17 @@ def write_check_page(folder: Location, html: Location, only: Sequence[str] = (),
     if len(chosen) * frames > MAX_FRAMES:
         raise UsageError(f"a page holds at most {MAX_FRAMES} frames; name fewer cameras, or lower -n")
     cameras = kept_cameras(table)
-    shown = {camera: list(_frames(folder, table, cameras, camera, frames)) for camera in chosen}
+    shown = {camera: _frames(folder, table, cameras, camera, frames) for camera in chosen}
     if not (everything := [frame for own in shown.values() for frame in own]):
         raise UsageError(f"{folder} has no unchecked frame whose footage is still where it was counted")
-    page = render_page(
-        __package__, "check", {"key": digest([own["image"] for own in everything]), "frames": everything}
-    )
+    page = render_page(__package__, "check", {"frames": everything})
     storage.write(url := storage.canonical(html), page.encode())
     return Page(url, {c: len(own) for c, own in shown.items() if own}, [c for c in wanted if not shown.get(c)])
 
 
 def _frames(
     folder: Location, table: CountsTable, cameras: Cameras, camera: str | None, number: int
-) -> Iterator[dict[str, Any]]:
+) -> list[dict[str, str]]:
     done = {check[:3] for check in stored_checks(folder, table, cameras, camera)}
     rows = recent_rows(table, camera)
     latest = max(rows, key=lambda row: row["timestamp"].timestamp() if row["timestamp"] else 0, default=None)
@@ -83,20 +86,31 @@ def _frames(
     rows = [row for row in rows if Place.of(row)[:3] not in done and may_show(profile, row)]
     # Recorders delete old footage. On a disk it costs nothing to ask; elsewhere the spares make up for it.
     rows = [row for row in rows if not storage.is_local(row["file"]) or os.path.exists(row["file"])]
-    fetch = Fetcher(cameras, DEFAULT_MAX_SIDE, Execution().decode_timeout_s)
+    fetch, settings = Fetcher(cameras, DEFAULT_MAX_SIDE, Execution().decode_timeout_s), CountedSettings(folder)
     region, zone = cameras.settings_of(camera).view.counted, cameras.display_timezone
-    found = []
-    for row, fetched in map_in_threads(lambda own: (own, fetch(Place.of(own))), _varied(rows, number, zone), 2):
-        if fetched and _is_of_the_view(profile, row, fetched[0].pixels):
-            place = Place.of(row)
-            jpeg = encoded(Image.fromarray(dimmed_outside(fetched[0].pixels, region)), quality=88)
-            when = f"{place.timestamp.astimezone(zone):%a %-d %b %Y, %H:%M}" if place.timestamp else ""
-            caption = ", ".join(filter(None, [camera, when]))
-            found.append({"image": place.name, "caption": caption, "jpeg": base64.b64encode(jpeg).decode()})
-        if len(found) == number:
-            break
-    # Their order would give the model's counts away.
-    yield from random.Random(0).sample(found, len(found))
+
+    def shown(row: Row) -> dict[str, str] | None:
+        fetched = fetch(place := Place.of(row), max_side := settings.max_side_of(camera, row["settings"]))
+        if not fetched or not _is_of_the_view(profile, row, pixels := fetched.picture.pixels):
+            return None
+        when = f"{place.timestamp.astimezone(zone):%a %-d %b %Y, %H:%M}" if place.timestamp else ""
+        return {
+            "image": place.name,
+            "shown": shown_code(region_hash(cameras, camera), frame_hash(pixels), max_side),
+            "caption": ", ".join(filter(None, [camera, when])),
+            "jpeg": base64.b64encode(_picture(pixels, region)).decode(),
+        }
+
+    found = list(islice(filter(None, map_in_threads(shown, _varied(rows, number, zone), 2)), number))
+    # The order in which they were picked would give the model's counts away.
+    return sorted(found, key=lambda own: digest(own["shown"], own["image"]))
+
+
+def _picture(pixels: Pixels, region: Region | None) -> bytes:
+    image = Image.fromarray(dimmed_outside(pixels, region))
+    if region:  # At night, what is dimmed looks like shadow.
+        draw_outline(image, region, "magenta", max(1, image.width // 600))
+    return encoded(image, quality=88)
 
 
 def _is_of_the_view(profile: Profile | None, row: Row, pixels: Pixels) -> bool:

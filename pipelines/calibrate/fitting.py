@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cpnet.files import Location
+from cpnet.profiles.correction import MIN_CHECKS
+from cpnet.profiles.learning import MIN_FRAMES
 from cpnet.profiles.profile import Profile, has_side, profile_name
 from pipelines.calibrate.lesson import Counted, Learnt, correction_of, usual_side
 from pipelines.calibrate.places import Place
@@ -29,7 +31,9 @@ class Fitted(NamedTuple):
 def fit(job: Job, table: CountsTable | None, ways: Ways, learnt: Learnt) -> Fitted:
     """Fit each way by the checked frames, as they were counted just now or else as they are stored."""
     camera, checks = learnt.lesson.camera, learnt.lesson.checks
-    rows = checked_rows(table, camera, checks) if table and checks and (learnt.counted or not learnt.checks) else []
+    # Footage that is there and taught nothing is not of one view, and then neither are its rows.
+    is_gone = len(learnt.checks) < MIN_CHECKS or learnt.frames < MIN_FRAMES
+    rows = checked_rows(table, camera, checks) if table and checks and (learnt.counted or is_gone) else []
     side_px = learnt.side_px or usual_side((row["width"], row["height"]) for _, row in rows)
     rows = [(check, row) for check, row in rows if has_side(side_px, row["width"], row["height"])]
     counted = stored_counts(rows, ways)
@@ -45,6 +49,10 @@ def fit(job: Job, table: CountsTable | None, ways: Ways, learnt: Learnt) -> Fitt
     by_way = {way: correction for way, own in counted.items() if (correction := correction_of(own))}
     if learnt.profile and learnt.profile.correction:
         by_way[Way(model, learnt.profile.sight_name)] = learnt.profile.correction
+    others = {way.model: correction for way, correction in by_way.items() if way.model != model}
+    if others:
+        notes.append(f"That is with {model}; give --model for another.")
+    notes += [f"Its rows that {other} counted are {correction}." for other, correction in others.items()]
     notes += _suspects(max(counted.values(), key=len, default=[]))
     return Fitted(Corrections(by_way, _other_views(job, learnt), side_px), notes)
 

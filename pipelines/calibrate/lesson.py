@@ -12,7 +12,7 @@ import numpy as np
 from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
 from cpnet.maps.regions import Region
-from cpnet.media.pictures import Picture, capped_size, encoded
+from cpnet.media.pictures import Picture, encoded
 from cpnet.media.quality import frame_hash
 from cpnet.profiles.correction import MIN_CHECKS, Correction, learn_correction
 from cpnet.profiles.landmarks import Match
@@ -84,6 +84,7 @@ class _Seen(NamedTuple):
     frame_hash: str
     place: Place
     size: tuple[int, int]
+    is_as_hashed: bool
 
 
 def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) -> Learnt:
@@ -136,6 +137,8 @@ def _profile(
     profile = Profile(lesson.camera, lesson.settings, sight, correction, None, learnt.side_px)
     if correction:
         return profile
+    if lesson.keeps_view and len(learnt.checks) < MIN_CHECKS <= len(lesson.checks):
+        raise NotLearntError("too few of its checked frames are left")
     if earlier and earlier.correction and earlier.suits(*size):
         if not earlier.sight:
             return replace(profile, sight=footage.plain_sight(), correction=earlier.correction, only_watches=True)
@@ -181,7 +184,7 @@ def correction_of(counted: Counted) -> Correction | None:
 
 
 def _fetch_again(fetch: Fetcher, places: dict[Observation, Place], frame: Observation) -> Picture | None:
-    return fetched[0] if (fetched := fetch(places[frame])) else None
+    return fetched.picture if (fetched := fetch(places[frame])) else None
 
 
 def _observe(
@@ -192,27 +195,25 @@ def _observe(
     def see(place: Place) -> _Seen | None:
         if not (fetched := fetch(place)):
             return None
-        picture, time = fetched
+        picture, time, is_as_hashed = fetched
         is_checked = len(lesson.checks) >= MIN_CHECKS
         scales = useful_scales(counter, picture) + earlier_scales if is_checked else telling_scales(counter, picture)
         observation = Observation.of(counter, picture, region, scales)
-        return _Seen(observation, time, frame_hash(picture.pixels), place, (picture.width, picture.height))
+        size = picture.width, picture.height
+        return _Seen(observation, time, frame_hash(picture.pixels), place, size, is_as_hashed)
 
-    def is_as_checked(check: Check, own: _Seen) -> bool:
-        """A recorder may have written over the file. Under another size cap, the hash cannot tell."""
-        is_comparable = capped_size(*own.size, check.max_side) == capped_size(*own.size, counter.max_side)
-        return check.frame_hash in (None, own.frame_hash) or not is_comparable
-
-    of_checks = [Place(*check[:3], frame_hash=check.frame_hash) for check in lesson.checks]
-    places = {place.name: place for place in lesson.places}
-    for place in of_checks:
-        frame = place.frame_hash or lesson.shown.get(place.name, place).frame_hash
-        places[place.name] = places.get(place.name, place)._replace(frame_hash=frame)
+    places, names = {place.name: place for place in lesson.places}, [Place(*check[:3]).name for check in lesson.checks]
+    for name, check in zip(names, lesson.checks, strict=True):
+        place = places.get(name, Place(*check[:3]))
+        if check.frame_hash:
+            places[name] = place._replace(frame_hash=check.frame_hash, max_side=check.max_side)
+        else:
+            places[name] = place._replace(frame_hash=lesson.shown[name].frame_hash if name in lesson.shown else None)
     seen = dict(zip(places, map_in_threads(see, places.values(), counter.streams), strict=True))
     checked = [
         (check._replace(frame_hash=own.frame_hash, max_side=counter.max_side), own)
-        for check, place in zip(lesson.checks, of_checks, strict=True)
-        if (own := seen[place.name]) and is_as_checked(check, own)
+        for name, check in zip(names, lesson.checks, strict=True)
+        if (own := seen[name]) and (own.is_as_hashed or not check.frame_hash)
     ]
     return [own for place in lesson.places if (own := seen[place.name])], checked
 

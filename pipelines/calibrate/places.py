@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import lru_cache, partial
-from itertools import chain
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 from cpnet.cameras.config import Cameras
 from cpnet.errors import UnreadableError, UsageError
 from cpnet.media.pictures import Picture
 from cpnet.media.quality import frame_hash
-from cpnet.media.video import LEEWAYS, SECOND, leeway_for
+from cpnet.media.video import LEEWAYS, SECOND, Known, leeway_for
 from pipelines import storage
 from pipelines.count.listing import former_origin
 from pipelines.footage.decoder import decoder
@@ -31,6 +30,8 @@ class Place(NamedTuple):
     timestamp: datetime | None = None
     frame_hash: str | None = None
     """Tells whether a video's very frame was counted, or a key frame near it."""
+    max_side: int | None = None
+    """The size cap under which the frame has that hash, if that is known."""
 
     @classmethod
     def of(cls, row: Row) -> Place:
@@ -43,6 +44,19 @@ class Place(NamedTuple):
         return self.source if self.offset_s is None else f"{self.source}#t={self.offset_s:.6f}".rstrip("0").rstrip(".")
 
 
+class Fetched(NamedTuple):
+    """A decoded frame."""
+
+    picture: Picture
+    time: datetime | None
+    is_as_hashed: bool
+    """Not so if a recorder has written over the file."""
+
+
+type Decode = Callable[[int, int], Picture | None]
+"""By a size cap and a leeway."""
+
+
 class Fetcher:
     """Decodes frames. Call it on a pool's threads, whose decoder processes end with them."""
 
@@ -50,21 +64,20 @@ class Fetcher:
         self._cameras, self._max_side, self._timeout_s = cameras, max_side, timeout_s
         self._ask_once = lru_cache(maxsize=8)(self._ask)
 
-    def __call__(self, place: Place) -> tuple[Picture, datetime | None] | None:
-        """Decode a frame, and give it with its time; None if it is gone or damaged."""
+    def __call__(self, place: Place, max_side: int | None = None) -> Fetched | None:
+        """Decode a frame, within this cap or the usual one; None if it is gone or damaged."""
         try:
             file = next(storage.walk(place.file))
-            origin, member = former_origin(self._cameras, place.source, place.file), None
-            if place.source != place.file:
-                members, _ = self._ask_once("members", file)
-                member = next(own for own in members if f"{file.url}/{own.name}" == place.source)
-            if place.offset_s is None:
-                picture = self._ask("still", file, member, self._max_side)
-                return picture, place.timestamp or origin.start(picture.taken, "EXIF", file.modified_s, timedelta()).utc
-            time = round(place.offset_s * SECOND)
-            video = self._ask_once("probe", file, member, origin.known).from_time(time)
-            ask = partial(self._ask, "frames", file, member, video, [time], self._max_side)
-            sample = _as_counted(ask, leeway_for(origin.settings.every), place.frame_hash)
+            origin = former_origin(self._cameras, place.source, place.file)
+            decode, max_side = cache(self._decoder(place, file, origin.known)), max_side or self._max_side
+            usual = leeway_for(origin.settings.every)
+            leeways = [usual] if place.offset_s is None else [usual, *LEEWAYS.values()]
+            hashed = _leeway_as_hashed(decode, leeways, place, max_side)
+            if not (picture := decode(max_side, usual if hashed is None else hashed)):
+                return None
+            time = place.timestamp
+            if not time and place.offset_s is None:
+                time = origin.start(picture.taken, "EXIF", file.modified_s, timedelta()).utc
         except UnreadableError, UsageError, PermissionError, StopIteration:
             return None
         except TransientError:
@@ -72,19 +85,31 @@ class Fetcher:
             with suppress(UsageError, PermissionError):
                 next(storage.walk(place.file))
             return None
-        return (sample.picture, place.timestamp) if sample and sample.picture else None
+        return Fetched(picture, time, hashed is not None)
+
+    def _decoder(self, place: Place, file: File, known: Known) -> Decode:
+        member = None
+        if place.source != place.file:
+            members, _ = self._ask_once("members", file)
+            member = next(own for own in members if f"{file.url}/{own.name}" == place.source)
+        if place.offset_s is None:
+            return lambda max_side, _: self._ask("still", file, member, max_side)
+        time = round(place.offset_s * SECOND)
+        video = self._ask_once("probe", file, member, known).from_time(time)
+        sample = partial(self._ask, "frames", file, member, video, [time])
+        return lambda max_side, leeway: (found := sample(max_side, leeway)) and found.picture
 
     def _ask(self, request: str, file: File, *arguments: Any) -> Any:
         return next(iter(list(decoder().ask(self._timeout_s, request, file, *arguments))), None)
 
 
-def _as_counted(sample_within: Callable[[int], Any], usual_leeway: int, wanted_hash: str | None) -> Any:
-    usual = sample_within(usual_leeway)
-    if not wanted_hash:
-        return usual
-    others = (sample_within(leeway) for leeway in LEEWAYS.values() if leeway != usual_leeway)
-    decoded = (own for own in chain([usual], others) if own and own.picture)
-    return next((own for own in decoded if frame_hash(own.picture.pixels) == wanted_hash), usual)
+def _leeway_as_hashed(decode: Decode, leeways: list[int], place: Place, max_side: int) -> int | None:
+    for leeway in leeways:
+        if not place.frame_hash:
+            return leeway
+        if (picture := decode(place.max_side or max_side, leeway)) and frame_hash(picture.pixels) == place.frame_hash:
+            return leeway
+    return None
 
 
 def spanned(times: Iterable[datetime | None]) -> timedelta | None:

@@ -15,7 +15,7 @@ from pipelines.calibrate.lesson import Counted
 from pipelines.calibrate.places import PLACE_COLUMNS, Place
 from pipelines.count.job import Job
 from pipelines.results.corrected_zones import zone_gains
-from pipelines.results.counted_regions import CountedRegions
+from pipelines.results.counted_settings import CountedSettings
 from pipelines.results.profiles import Check
 from pipelines.results.scratch import scratch_database
 from pipelines.results.settings import region_hash, without_zones
@@ -46,7 +46,7 @@ class Ways:
     """Tells how a row was counted."""
 
     def __init__(self, job: Job, folder: Location) -> None:
-        self._job, self._regions = job, CountedRegions(folder)
+        self._job, self._counted = job, CountedSettings(folder)
 
     def __call__(self, camera: str | None, model: str, profile: str | None, settings: str) -> Way:
         """Take it from these columns."""
@@ -59,7 +59,7 @@ class Ways:
         Of a row from before the record, other settings are taken for other options if the camera has no region.
         """
         cameras = self._job.footage.cameras
-        if region := self._regions.of(camera, settings):
+        if region := self._counted.region_of(camera, settings):
             return region == region_hash(cameras, camera)
         return self._are_own(camera, settings) or not cameras.settings_of(camera).view.counted
 
@@ -80,7 +80,7 @@ class Corrections(NamedTuple):
 
 def recent_rows(table: CountsTable, camera: str | None) -> list[Row]:
     """Sample the clear frames of a camera's last month, with its fullest among them."""
-    columns = [*PLACE_COLUMNS, "count", "flags", "model", "profile", "width", "height"]
+    columns = [*PLACE_COLUMNS, "count", "flags", "model", "profile", "settings", "width", "height"]
     with scratch_database() as database:
         database.register("counted", table.scan(columns, f"status = 'ok' AND {sql_camera(camera)}"))
         database.execute(RECENT)

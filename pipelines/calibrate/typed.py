@@ -21,6 +21,7 @@ from pipelines.results.settings import region_hash
 
 MAX_BYTES, MAX_COUNTS, MAX_PEOPLE = 8 * 2**20, 10_000, 1_000_000
 MOMENT = re.compile(r"(.*?)(?:#t=(\d+(?:\.\d+)?))?", re.DOTALL)
+SHOWN = re.compile(r"([0-9a-f]{12})_([0-9a-f]{16})_([1-9][0-9]{0,4})")
 
 
 class Known(NamedTuple):
@@ -63,7 +64,8 @@ class Typed:
             if (people := row.count or 0) > MAX_PEOPLE:
                 raise UsageError(f"{row.where}: {people} is over the limit of {MAX_PEOPLE:,} people")
             check = Check(match.source, match.file, offset_s, people, today, region_hash(cameras, match.camera))
-            if found[match.camera].setdefault(Place(*check[:3]).name, check) != check:
+            check = _as_shown(check, row)
+            if found[match.camera].setdefault(Place(*check[:3]).name, check).people != check.people:
                 raise UsageError(f"{row.where}: {row.image} has another count in an earlier line; keep one")
         return {camera: list(checks.values()) for camera, checks in found.items()}
 
@@ -81,6 +83,24 @@ class Typed:
             both = " or ".join(own.source for own in matches[:2])
             raise UsageError(f"{row.where}: {path} could be {both}; give more of its path")
         return matches[0]
+
+
+def shown_code(region: str, frame_hash: str, max_side: int) -> str:
+    """Describe what a person is shown, in one word that a spreadsheet leaves alone."""
+    return f"{region}_{frame_hash}_{max_side}"
+
+
+def _as_shown(check: Check, row: Annotation) -> Check:
+    if not row.shown:
+        return check
+    if not (found := SHOWN.fullmatch(row.shown)):
+        raise UsageError(f"{row.where}: its `shown` cell is not as the page saved it; save the counts again")
+    if found[1] != check.region:
+        raise UsageError(
+            f"{row.where}: {row.image} was counted within another `roi` or `exclude` than its camera has now; "
+            "run `cpnet check` again, or give the earlier cameras file"
+        )
+    return check._replace(frame_hash=found[2], max_side=int(found[3]))
 
 
 def _parts(row: Annotation) -> tuple[str, float | None]:

@@ -60,4 +60,4 @@ def check(
     print(f"Wrote {page.url}, with {', '.join(shown)}.")
     if page.left_out:
         print(f"Not on it, for lack of room or of footage: {', '.join(name or 'no camera' for name in page.left_out)}.")
-    print(f"Count them, save, and run: cpnet calibrate --out {folder} --counts counts.csv")
+    print(f"Count them, save, and give that file to: cpnet calibrate --out {folder} --counts FILE")

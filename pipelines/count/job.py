@@ -237,11 +237,11 @@ class Job:
                 known[camera].add(own)
         return known
 
-    def counted_regions(self) -> Iterator[tuple[str | None, str, str]]:
-        """Yield each listed camera, and None for the others, with each of its hashes and that of its region."""
+    def counted_settings(self) -> Iterator[tuple[str | None, str, str, int]]:
+        """Yield each listed camera, and None for the others, with each of its hashes, its region's and its cap."""
         for name in (None, *(cameras := self.footage.cameras).named):
-            region = region_hash(cameras, name)
-            yield from ((name, own, region) for own in self.hashes_by_camera[cameras.settings_of(name)])
+            view = region_hash(cameras, name), self.model_named(name).max_side
+            yield from ((name, own, *view) for own in self.hashes_by_camera[cameras.settings_of(name)])
 
     @cached_property
     def own_hashes(self) -> dict[tuple[Camera, Kind | None], str]:

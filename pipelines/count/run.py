@@ -28,7 +28,7 @@ from pipelines.count.tally import Tally
 from pipelines.count.units import Unit
 from pipelines.progress import progress
 from pipelines.results.cameras import keep_cameras
-from pipelines.results.counted_regions import CountedRegions
+from pipelines.results.counted_settings import CountedSettings
 from pipelines.results.peaks import expire_peaks, has_peaks
 from pipelines.results.table import CountsTable, Row
 
@@ -81,7 +81,7 @@ def _count(job: Job, weights: dict[str, Weights], summary: Summary, on_row: Call
         if folder and not table:
             table = CountsTable.create(folder)
         if folder and planned.files:
-            CountedRegions(folder).add(job.counted_regions())
+            CountedSettings(folder).add(job.counted_settings())
         if folder and (job.output.keep_peaks or has_peaks(folder)):
             summary.notices.expired_pictures = expire_peaks(folder, job.footage.cameras.keep_pictures)
         committer = Committer(job, table, summary, on_row)

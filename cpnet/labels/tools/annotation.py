@@ -48,6 +48,8 @@ class Annotation:
     """It is only implied, as a frame of a video, so nothing is lost if its image is not there."""
     clip: str | None = None
     camera: str | None = None
+    shown: str | None = None
+    """What the page of `cpnet check` showed of it."""
     _groups: dict[object, int] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod

@@ -66,7 +66,7 @@ def read_counts(content: bytes, name: str) -> Iterator[Annotation]:
         if not (whole := re.fullmatch(r"([0-9]+)([.,]00?)?", count)):
             raise UsageError(f"{where}: {count!r} is not a whole number of people; write it without separators")
         annotation = _annotation(row, where)
-        annotation.count = int(whole[1])
+        annotation.count, annotation.shown = int(whole[1]), row.get("shown") or None
         yield annotation
 
 

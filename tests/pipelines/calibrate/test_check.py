@@ -2,8 +2,10 @@ import csv
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from tests.support.cameras import CAMERAS_FILE, frame, people_in, write_day
 from tests.support.footage import write_video
@@ -41,7 +43,7 @@ def test_frames_span_the_counts_and_the_day_and_give_no_count_away(check, count,
     assert max(counts) > 0.95 * max(row["count"] for row in rows.values()) and min(counts) < 6
     assert len({rows[frame["image"]]["timestamp"][11:13] for frame in frames}) >= 16
     assert counts not in (sorted(counts), sorted(counts, reverse=True))
-    assert {key for frame in frames for key in frame} == {"image", "caption", "jpeg"}
+    assert {key for frame in frames for key in frame} == {"image", "shown", "caption", "jpeg"}
     assert "no camera called 'hall'" in check("--camera", "hall", status=2)
     shutil.rmtree(tmp_path / "archive")
     assert "still where it was counted" in check(status=2)
@@ -122,3 +124,103 @@ def test_heads_are_marked_by_mouse_touch_and_keys(check, count, tmp_path):
         assert saved(page, tmp_path / "counts.csv") == expected
         assert page.evaluate("document.documentElement.scrollWidth") == 390
     assert complaints == []
+
+
+def test_no_slip_of_the_hand_changes_a_count(check, count, tmp_path):
+    write_day(tmp_path / "archive/gate", range(5))
+    count(tmp_path / "archive")
+    check()
+    with browser_page(280) as (page, complaints):
+        page.goto((tmp_path / "check.html").as_uri())
+        page.wait_for_function("() => picture.complete")
+
+        def people():
+            return page.input_value("#people")
+
+        for x in range(100, 140, 4):
+            page.mouse.click(x, 400)
+        page.mouse.dblclick(200, 400)
+        page.mouse.move(50, 400)
+        page.mouse.down()
+        page.mouse.move(60, 400)
+        page.mouse.up()
+        assert people() == "12"
+        page.click("#undo")
+        page.keyboard.press("Enter")
+        page.keyboard.type("120")
+        page.click("#undo")
+        assert (page.text_content("#title"), people()) == ("Frame 2 of 5", "")
+        page.click("#next")
+        page.keyboard.type("200")
+        page.wait_for_function("() => picture.complete")
+        for x in (100, 150, 200):
+            page.mouse.click(x, 400)
+        assert (people(), page.text_content("#marked")) == ("203", "with 3 marked")
+        saved(page, tmp_path / "counts.csv")
+        page.reload()
+        page.keyboard.type("\n\nz")
+        assert [people for _, people in saved(page, tmp_path / "counts.csv")] == [11, 202]
+    assert complaints == []
+
+
+def test_work_outlasts_a_second_tab_and_a_new_page(check, count, tmp_path):
+    write_day(tmp_path / "archive/gate", range(5))
+    count(tmp_path / "archive")
+    frames, url = check(), (tmp_path / "check.html").as_uri()
+    with browser_page() as (page, _):
+        page.goto(url)
+        with page.expect_popup() as opened:
+            page.evaluate("url => { open(url) }", url)
+        opened.value.wait_for_load_state()
+        page.keyboard.type("7\n8\n")
+        opened.value.keyboard.type("\n\n9\n")
+        expected = {frame["image"]: people for frame, people in zip(frames, (7, 8, 9), strict=False)}
+        page.wait_for_function("() => isCounted(2)")
+        assert dict(saved(page, tmp_path / "counts.csv")) == expected
+        write_day(tmp_path / "archive/gate", range(5, 9))
+        count(tmp_path / "archive")
+        assert len(check()) == 9
+        page.reload()
+        assert dict(saved(page, tmp_path / "counts.csv")) == expected
+
+
+def answered(path, frames, people_of):
+    rows = [f"{frame['image']},{people_of(frame['image'])},{frame['shown']}" for frame in frames]
+    path.write_text("\n".join(["image,count,shown", *rows]))
+    return path
+
+
+def test_counts_of_another_region_are_refused(check, site, tmp_path):
+    write_day(site.archive / "gate", range(3))
+    site.cameras.write_text(CAMERAS_FILE + "    roi: [[0, 0], [128, 0], [128, 192], [0, 192]]")
+    site.count()
+    counts = answered(tmp_path / "counts.csv", check(), lambda _: 5)
+    site.cameras.write_text(CAMERAS_FILE)
+    site.count("--recount")
+    assert "within another `roi` or `exclude`" in site.calibrate("--counts", counts, status=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "lost", "is_written_over"),
+    [(["--no-calibrate"], 36, False), ([], 24, False), (["--no-calibrate"], 40, True)],
+)
+def test_counts_hold_when_the_recorder_has_deleted_or_replaced_their_frames(
+    check, site, count, tmp_path, options, lost, is_written_over
+):
+    truth = write_day(site.archive / "gate", range(40))
+    site.count(*options)
+    counts = answered(tmp_path / "counts.csv", check("-n", 14), lambda image: truth[Path(image)])
+    for number, path in enumerate(list(truth)[:lost]):
+        Image.fromarray(frame(number, 2 * truth[path])).save(path) if is_written_over else path.unlink()
+    assert "checked on 14 frames" in site.calibrate("--counts", counts)
+    later = write_day(site.archive / "gate", range(40, 46))
+    count(*later, "--cameras", site.cameras)
+    rows = [row for row in count.rows() if Path(row["source"]) in later]
+    assert all(row["low"] is not None for row in rows)
+    assert sum(row["count"] for row in rows) == pytest.approx(sum(later.values()), rel=0.1)
+
+
+def test_the_page_shows_the_frame_that_was_counted_under_another_cap(check, count, tmp_path):
+    write_video(tmp_path / "archive/gate/a.mp4", 30, 2, draw=lambda n: frame(n, people_in(n)), options={"g": "6"})
+    count(tmp_path / "archive", "--every", "2s", "--max-side", 200)
+    assert {own["shown"].split("_")[1] for own in check()} == {row["frame_hash"] for row in count.rows()}

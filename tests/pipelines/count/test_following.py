@@ -274,5 +274,5 @@ def test_a_moved_video_is_known_and_shown_by_the_frames_that_were_counted(count,
     assert count(copied_elsewhere(tmp_path / "in")) == {"unchanged": 1}
     assert frames(count) == before
     fetch, rows = Fetcher(Cameras(), 2048, 60), CountsTable.open(count.out).rows("status = 'ok'")
-    shown = sorted(frame_number(picture.pixels) for picture, _ in map_in_threads(fetch, map(Place.of, rows), 1))
+    shown = sorted(frame_number(own.picture.pixels) for own in map_in_threads(fetch, map(Place.of, rows), 1))
     assert shown == ([0, 50, 100, 150] if first else [0, 45, 105, 150])
