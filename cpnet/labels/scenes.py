@@ -41,7 +41,8 @@ def place(cameras: Cameras, root: str, entry: Entry, taken: datetime | None) -> 
     stem = posixpath.splitext(name)[0]
     if sampled := SAMPLED_NAME.fullmatch(stem):
         known = {safe_name(camera): camera for camera in cameras.named} | {NO_CAMERA: None}
-        return known.get(sampled["camera"], sampled["camera"]), f"{sampled['camera']} {sampled['day']}"
+        named = entry.annotation.camera or sampled["camera"]
+        return known.get(named, named), f"{named} {sampled['day']}"
     origin = find_origin(cameras, entry.image, root)
     camera = entry.annotation.camera or origin.camera
     if origin.guessed and not entry.annotation.camera:

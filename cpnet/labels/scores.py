@@ -84,17 +84,20 @@ def mae_difference(first: Sequence[Score], second: Sequence[Score]) -> tuple[flo
 
 
 def worse_cameras(first: Sequence[Score], second: Sequence[Score]) -> list[str]:
-    """Name the cameras on which the first model is worse than the second: by a tenth beyond chance, or grossly."""
+    """Name the cameras on which the first model is worse than the second: by a tenth beyond chance, or grossly.
+
+    Images without a camera stand together by their data set, which is often one camera's folder.
+    """
     pairs = defaultdict(list)
     for one, other in zip(first, second, strict=True):
-        pairs[one.camera].append((one, other))
+        pairs[one.camera or one.dataset].append((one, other))
     worse = []
     for camera, own in pairs.items():
         ones, others = zip(*own, strict=True)
         mae, others_mae = (fmean(abs(member.error) for member in members) for members in (ones, others))
         is_gross = mae - others_mae > max(GROSS_SHARE * fmean(s.labelled for s in ones), GROSS_PEOPLE, others_mae)
         is_sure = len(own) > 1 and mae_difference(ones, others)[1] > 0 and mae > (1 + WORSE_SHARE) * others_mae
-        if camera and (is_gross or is_sure):
+        if (ones[0].camera or len(pairs) > 1) and (is_gross or is_sure):
             worse.append(camera)
     return sorted(worse)
 

@@ -37,7 +37,9 @@ def dinov2_file() -> str:
     if not path.is_file():
         raise UsageError(f"there is no {path}; {remedy}")
     if _sha256(path, path.stat().st_mtime_ns) != DINOV2_SHA256:
-        raise UsageError(f"{path} is damaged or of another model: its SHA-256 is not {DINOV2_SHA256}; fetch it again")
+        # In the hub's cache it is a link, which would be made again to the same damaged file.
+        cause = f"is damaged or of another model: its SHA-256 is not {DINOV2_SHA256}"
+        raise UsageError(f"{path.resolve()} {cause}; delete it, and fetch it again")
     return str(path)
 
 

@@ -82,7 +82,8 @@ def _run(application: typer.Typer, arguments: Sequence[str]) -> int:
     try:
         status = int(application(list(arguments), standalone_mode=False) or 0)
         if status == INTERRUPTED:
-            print("cpnet: interrupted; the same command resumes", file=sys.stderr, flush=True)
+            but = ", without --fresh," if "--fresh" in arguments else ""
+            print(f"cpnet: interrupted; the same command{but} resumes", file=sys.stderr, flush=True)
             sys.stdout.flush()
             # Python would wait for a thread that is still decoding.
             os._exit(UNFINISHED)

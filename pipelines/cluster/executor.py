@@ -3,6 +3,7 @@
 import logging
 import math
 import pickle
+import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -93,7 +94,13 @@ class RowFunction:
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
         """Apply the function to the row's object."""
-        return _as_row(_made(self._recipe)(pickle.loads(row["object"])))
+        if isinstance(given := pickle.loads(row["object"]), CpnetError):
+            return row
+        try:
+            return _as_row(_made(self._recipe)(given))
+        except CpnetError as error:  # Raised here, its cause would be buried in Ray's tracebacks.
+            kind = UsageError if isinstance(error, UsageError) else CpnetError
+            return _as_row(kind(f"on {socket.gethostname()}: {error}"))
 
 
 class _OnOwnGpu:
@@ -146,7 +153,10 @@ def objects_of(dataset: "Dataset") -> Iterator[Any]:
     batch: Any
     try:
         for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            yield from (pickle.loads(cell.as_buffer()) for cell in batch["object"])
+            for cell in batch["object"]:
+                if isinstance(found := pickle.loads(cell.as_buffer()), CpnetError):
+                    raise found
+                yield found
     except ExecutionTimeoutError as error:
         waited_s = dataset.context.execution_no_progress_timeout_s
         raise CpnetError(f"no task of this job has finished in {waited_s:g} s; see `ray status`") from error

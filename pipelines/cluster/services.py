@@ -213,6 +213,8 @@ class _Services:
             "RAY_USAGE_STATS_REPORT_URL": f"http://{HOST}:9/",
             **without_cloud_probes(self._folder),
         }
+        if frozen := os.environ.get("CPNET_DINOV2"):
+            environment["CPNET_DINOV2"] = str(Path(frozen).expanduser().resolve())
         del environment["RAY_ADDRESS"], environment["RAY_API_SERVER_ADDRESS"]
         self._running[name] = self._stack.enter_context(_process(command, environment, self._log(name)))
 

@@ -60,6 +60,9 @@ def evaluate(selection: Selection, model: str, exact: bool, pictures: str | None
     examples = data.examples
     if mismatch := scale_mismatch(data, weights):
         log.warning(f"Warning: {mismatch}")
+    settings = {example.camera: (selection.cameras or Cameras()).settings_of(example.camera) for example in examples}
+    if others := sorted({own.model for own in settings.values() if own.model} - {model}):
+        log.warning(f"Warning: all images are scored with {model}, but some cameras count with {', '.join(others)}")
     require_shared(writes=[pictures])
     scores = score_all(weights, examples, exact)
     ranked = sorted(zip(scores, examples, strict=True), key=lambda pair: -abs(pair[0].error))[:WORST_IMAGES]

@@ -4,10 +4,12 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from cpnet import DEFAULT_MODEL
+from cpnet import DEFAULT_MODEL, LARGE_MODEL
 from cpnet.errors import UsageError
 from cpnet.examples import fingerprint
 from cpnet.labels.scores import mae_difference, summarise, worse_cameras
+from cpnet.network.architecture import LARGE
+from cpnet.weights import Weights
 from pipelines.models import registry, tracking
 from pipelines.models.evaluation import Selection, scale_mismatch, score_all
 
@@ -47,7 +49,7 @@ def promote(reference: str, selection: Selection) -> Verdict:
     current = _champion(name)
     if current == version:
         raise UsageError(f"{candidate.name} is the champion already")
-    champion = registry.resolve(f"models:/{name}/{current}" if current else DEFAULT_MODEL)
+    champion = registry.resolve(f"models:/{name}/{current}" if current else _bundled_rival(candidate))
     data = selection.load()
     examples = data.examples
     if data.failures:
@@ -94,6 +96,13 @@ def undo(name: str) -> str | None:
         tracker.delete_registered_model_alias(name, ALIAS)
     tracker.set_registered_model_tag(name, HISTORY_TAG, json.dumps(earlier))
     return previous
+
+
+def _bundled_rival(candidate: Weights) -> str:
+    """Beating the default model would not show that training improved on a better one."""
+    if candidate.architecture.front == LARGE.front:
+        return LARGE_MODEL
+    return "cpnet" if str(candidate.training.get("init")).startswith("cpnet@") else DEFAULT_MODEL
 
 
 def _champion(name: str) -> str | None:

@@ -66,7 +66,7 @@ def fit(task: Task, workers: int | None, folder: str, on_step: Callable[[Step], 
             checkpoint = result.result().checkpoint
         except ray.train.TrainingFailedError as error:
             last_line = str(error).strip().splitlines()[-1]
-            raise CpnetError(f"training failed, and the same command resumes it: {last_line}") from error
+            raise CpnetError(f"training failed; the same command, without --fresh, resumes it: {last_line}") from error
     assert checkpoint
     return f"{'s3://' if s3 else ''}{checkpoint.path}/{CHECKPOINT_FILE}"
 

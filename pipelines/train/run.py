@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 from cpnet.cameras.config import Cameras
 from cpnet.counter import Counter
 from cpnet.errors import CpnetError, UsageError
-from cpnet.files import read_bytes
 from cpnet.training.loop import Step, check_training
 from cpnet.training.recipes import find_recipe
 from cpnet.training.setup import Method, Setup
@@ -150,10 +149,9 @@ def _run_folder(identity: str, request: Request) -> Iterator[str]:
 @contextmanager
 def _tracked(folder: str) -> Iterator[TrainingRecord]:
     note = f"{folder}/run-{hashlib.sha256(tracking.tracking_uri().encode()).hexdigest()[:8]}"
-    if storage.filesystem(note).exists(note):
+    if run_id := (storage.read_if_there(note) or b"").decode():
         log.info("Resuming an unfinished run of the same training; --fresh would start over.")
-        tracking.client().update_run(run_id := read_bytes(note).decode(), "RUNNING")
-    else:
+    if not (run_id and _reopened(run_id)):
         storage.write(note, (run_id := tracking.start_run(EXPERIMENT)).encode())
     try:
         yield TrainingRecord(run_id)
@@ -161,6 +159,19 @@ def _tracked(folder: str) -> Iterator[TrainingRecord]:
         with suppress(Exception):
             tracking.client().set_terminated(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
+
+
+def _reopened(run_id: str) -> bool:
+    """Someone may have tidied the unfinished run away. Its checkpoint is no worse for that."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        tracking.client().update_run(run_id, "RUNNING")
+    except MlflowException as error:
+        if error.error_code not in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST"):
+            raise
+        return False
+    return True
 
 
 def _warn_if_no_better_than_a_guess(task: Task, mae: float) -> None:

@@ -31,3 +31,16 @@ def test_cameras_of_one_name_at_different_sites_are_scored_apart(run, toy_model,
     (tmp_path / "site/counts.csv").write_text("\n".join(["image,count", *rows]))
     (scores,) = run("evaluate", tmp_path / "site", "--model", toy_model, "--json").rows
     assert scores["cameras"].keys() == cameras
+
+
+def test_a_csv_names_the_camera_whatever_the_files_are_called(run, toy_model, tmp_path):
+    for people, name in enumerate("ab", start=5):
+        write_photo(tmp_path / f"frames/site__2025-01-01__{name}.jpg", people)
+    rows = "image,count,camera\nsite__2025-01-01__a.jpg,5,gate\nsite__2025-01-01__b.jpg,6,hall\n"
+    (tmp_path / "frames/counts.csv").write_text(rows)
+    (tmp_path / "cameras.yaml").write_text("cameras:\n  hall:\n    model: cpnet-large\n")
+    outcome = run(
+        "evaluate", tmp_path / "frames", "--model", toy_model, "--cameras", tmp_path / "cameras.yaml", "--json"
+    )
+    assert sorted(outcome.rows[0]["cameras"]) == ["gate", "hall"]
+    assert "some cameras count with cpnet-large" in outcome.err

@@ -17,11 +17,12 @@ def versions(toy_model):
     """Registers the toy model with its counts pushed up by each of the given amounts."""
     name, toy = f"m{uuid.uuid4().hex[:6]}", read_weights(toy_model)
 
-    def register(*pushes, seen=()):
+    def register(*pushes, seen=(), init=None):
         for push in pushes:
             tensors = toy.network().state_dict()
             tensors["output.bias"] += push
-            content = encode_weights(tensors, toy.architecture, 2048, {"steps": 1, "seen_images": list(seen)})
+            history = {"steps": 1, "seen_images": list(seen), "init": init}
+            content = encode_weights(tensors, toy.architecture, 2048, history)
             registry.register(content, name, tracking.start_run("test"))
         return name
 
@@ -60,10 +61,11 @@ def test_only_a_clearly_better_model_is_promoted_and_that_can_be_undone(run, ver
     assert "no promotion to undo" in run("promote", name, "--undo").err
 
 
-def test_without_a_champion_the_bundled_model_is_the_one_to_beat(run, versions, toy_data):
-    name = versions(0)
+@pytest.mark.parametrize(("init", "rival"), [(None, "cpnet-lite@"), ("cpnet@0123456789ab", "cpnet@")])
+def test_without_a_champion_the_bundled_model_is_the_one_to_beat(run, versions, toy_data, init, rival):
+    name = versions(0, init=init)
     (verdict,) = run("promote", f"models:/{name}/1", "--data", toy_data, "--json").rows
-    assert verdict["champion"].startswith("cpnet-lite@")
+    assert verdict["champion"].startswith(rival)
     assert (verdict["promoted"], champion(name)) == (True, "1")
     run("promote", f"models:/{name}@champion", "--undo")
     assert champion(name) == "None"

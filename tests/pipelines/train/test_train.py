@@ -11,6 +11,7 @@ from cpnet.training.state import CHECKPOINT_FILE
 from cpnet.weights import read_weights
 from pipelines.models import tracking
 from pipelines.train.launch import fit
+from pipelines.train.run import _tracked
 from pipelines.train.worker import Task
 from tests.support.processes import alive, family, started, wait_until
 
@@ -67,3 +68,11 @@ def test_a_killed_training_ends_as_one_left_alone_in_the_same_run(toy_data, toy_
     assert run(*arguments[:-4], "--register", "alone", "--out", alone).status == 0
     torch.testing.assert_close(load_file(out), load_file(alone), rtol=0, atol=0)
     assert read_weights(out).training["init"] == read_weights(toy_model).name
+
+
+def test_an_unfinished_run_that_was_deleted_goes_on_as_a_new_one(tmp_path):
+    with pytest.raises(KeyboardInterrupt), _tracked(str(tmp_path)) as first:
+        raise KeyboardInterrupt
+    tracking.client().delete_run(first.run_id)
+    with _tracked(str(tmp_path)) as second, _tracked(str(tmp_path)) as third:
+        assert first.run_id != second.run_id == third.run_id
