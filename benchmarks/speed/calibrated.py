@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from benchmarks.calibration import error, frames_and_truth
 from benchmarks.speed.common import Bench, report, timed
-from benchmarks.speed.recordings import FPS, KEY_FRAME_S, record, repeated
+from benchmarks.speed.recordings import FPS, KEY_FRAME_S, record, repeated, with_sensor_noise
 
 EVERY_S = 10
 
@@ -22,7 +22,8 @@ def calibrated(bench: Bench) -> None:
         return report("skipped: it needs --camera and --release")
     frames, truth = frames_and_truth(bench.camera)
     pictures = (np.asarray(ImageOps.pad(Image.fromarray(pixels), (1920, 1080))) for pixels in frames)
-    clip = record(bench.scratch / "frames.mp4", (pixels for pixels in pictures for _ in range(KEY_FRAME_S * FPS)))
+    held = (pixels for pixels in pictures for _ in range(KEY_FRAME_S * FPS))
+    clip = record(bench.scratch / "frames.mp4", with_sensor_noise(held))
     (folder := bench.scratch / "gate").mkdir()
     recording = repeated(clip, KEY_FRAME_S * len(frames), bench.sized(25), folder / "recording.mp4")
     now, earlier = (partial(_cpnet, root) for root in (Path(__file__).parents[2], bench.release))

@@ -1,6 +1,7 @@
 """Video as a recorder writes it: 25 frames a second at 4 Mbit/s, with a key frame every 2 s."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import cycle
 from pathlib import Path
 
 import av
@@ -20,6 +21,12 @@ def record(path: Path, frames: Iterable[np.ndarray], codec: str = "libx264", b_f
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode(None))
     return path
+
+
+def with_sensor_noise(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Without it, an encoder spends nearly all of its bit rate on the key frames, as no recorder does."""
+    noises = np.random.default_rng(0).integers(0, 4, (3, 1080, 1920, 1), np.uint8)
+    return (np.minimum(pixels, 251) + noise for pixels, noise in zip(frames, cycle(noises)))
 
 
 def repeated(clip: Path, clip_s: float, times: int, path: Path) -> Path:

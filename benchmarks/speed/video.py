@@ -11,7 +11,7 @@ from PIL import Image
 import cpnet
 from benchmarks.speed import peers
 from benchmarks.speed.common import Bench, count_rate, difference, report, s3_server, timed
-from benchmarks.speed.recordings import FPS, record, repeated
+from benchmarks.speed.recordings import FPS, record, repeated, with_sensor_noise
 from cpnet.media.video import SECOND, Known
 from cpnet.media.video.frames import sample
 from cpnet.media.video.probe import probe
@@ -67,9 +67,8 @@ def _from_s3(bench: Bench, path: Path) -> None:
 
 def _clip(bench: Bench, photo: Path, codec: str, b_frames: int) -> Path:
     """A slow pan over a street, with a sensor's noise."""
-    scene, rng = np.asarray(Image.open(photo).resize((2048, 1536))), np.random.default_rng(0)
-    noises = rng.integers(0, 4, (3, 1080, 1920, 1), np.uint8)
-    pans = (np.minimum(scene[200:1280, n // 8 :][:, :1920], 251) + noises[n % 3] for n in range(round(CLIP_S * FPS)))
+    scene = np.asarray(Image.open(photo).resize((2048, 1536)))
+    pans = with_sensor_noise(scene[200:1280, n // 8 :][:, :1920] for n in range(round(CLIP_S * FPS)))
     return record(bench.scratch / f"{codec}-{b_frames}.mp4", pans, codec, b_frames)
 
 
