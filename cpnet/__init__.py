@@ -8,7 +8,7 @@ from cpnet.errors import CpnetError, UnreadableError, UsageError
 if TYPE_CHECKING:
     from cpnet.counter import Counter, Result, load
 
-__version__ = "0.11.0"
+__version__ = "0.12.0"
 DEFAULT_MODEL, LARGE_MODEL = "cpnet-lite", "cpnet-large"
 __all__ = ["Counter", "CpnetError", "Result", "UnreadableError", "UsageError", "load"]
 

@@ -175,6 +175,7 @@ def train(setup: Setup, minutes: float, work: Path, crops: int, teacher: Weights
     folder.mkdir(parents=True, exist_ok=True)
     on_gpu = best_device().type == "cuda"
     is_slow = not on_gpu and recipe.architecture.front != LITE.front
+    gives_hints = recipe.hint_weight and teacher and teacher.architecture.front == "dinov2"
     trainer = Trainer(
         network,
         recipe,
@@ -184,7 +185,7 @@ def train(setup: Setup, minutes: float, work: Path, crops: int, teacher: Weights
         loader_processes=cores() - 1 if on_gpu else 0,
         feed=encoded.feed if encoded else None,
         resume_from=folder if (folder / CHECKPOINT_FILE).exists() else None,
-        teacher=teacher.network() if teacher and teacher.architecture.front == "dinov2" else None,
+        teacher=teacher.network() if teacher and gives_hints else None,
     )
     if encoded:
         trainer.model = Decoder(network)

@@ -23,9 +23,10 @@ def zone_gains(count: ArrayLike, raw: ArrayLike, has_sight: ArrayLike) -> Counts
 def spared_zones(row: Row) -> list[dict[str, Any]]:
     """Mend the zones of a row, which were counted on its corrected density."""
     count, raw = row["count"], row["raw_count"]
-    if not count or not raw or count >= raw or sight_in(row["profile"]):
+    if not count or not raw:
         return list(row["zones"])
-    gains = [min(raw / count, count / (zone["count"] or count)) for zone in row["zones"]]
+    spared = float(zone_gains(count, raw, bool(sight_in(row["profile"])))) / (count / raw)
+    gains = [max(1.0, min(spared, count / (zone["count"] or count))) for zone in row["zones"]]
     return [
         zone | {key: zone[key] and zone[key] * gain for key in ("count", "per_m2")}
         for zone, gain in zip(row["zones"], gains, strict=True)

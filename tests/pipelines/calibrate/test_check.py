@@ -220,7 +220,11 @@ def test_counts_hold_when_the_recorder_has_deleted_or_replaced_their_frames(
     assert sum(row["count"] for row in rows) == pytest.approx(sum(later.values()), rel=0.1)
 
 
-def test_the_page_shows_the_frame_that_was_counted_under_another_cap(check, count, tmp_path):
+def test_the_frames_that_were_counted_are_shown_and_fitted_under_any_options(check, site, count, tmp_path):
     write_video(tmp_path / "archive/gate/a.mp4", 30, 2, draw=lambda n: frame(n, people_in(n)), options={"g": "6"})
     count(tmp_path / "archive", "--every", "2s", "--max-side", 200)
-    assert {own["shown"].split("_")[1] for own in check()} == {row["frame_hash"] for row in count.rows()}
+    frames = check()
+    assert {own["shown"].split("_")[1] for own in frames} == {row["frame_hash"] for row in count.rows()}
+    counts = answered(tmp_path / "counts.csv", frames, lambda image: people_in(2 * int(image.rpartition("=")[2])))
+    for options in ([], ["--every", "2s", "--max-side", 200]):
+        assert re.search(r"±\d%, checked on 15 frames", site.calibrate("--counts", counts, *options))
