@@ -2,7 +2,7 @@
 
 import io
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -28,6 +28,9 @@ WRAPPING_FORMATS, WRAP = ("mpegts", "mpeg"), 2**33 * SECOND // 90_000
 AVI_CHUNK_HEADER_BYTES = 8
 WIPED_BYTES = 256
 REMEDY = "export it again as MP4 with the recorder's own player"
+LONGEST_SOUND, MAX_SOUNDS = SECOND // 2, 4096
+type Rates = tuple[tuple[int, int], ...]
+"""For a raw stream whose frame rate changes: from each time on, how long a frame lasts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +73,7 @@ def video_stream(container: InputContainer) -> av.VideoStream:
 
 
 def timed_packets(
-    container: InputContainer, frame_us: int, shift: int, start: int | None = None, rate_varies: bool = False
+    container: InputContainer, frame_us: int, shift: int, start: int | None = None, rates: Rates = ()
 ) -> Iterator[Packet]:
     """The video's packets in decoding order. `start` is about when the first is due, where that is known."""
     name = container.format.name
@@ -86,8 +89,8 @@ def timed_packets(
                 shift = latest - shown
             time, clock = shown + shift, decoded + shift
         # Dahua gives every frame a duration of one tick.
-        has_own_length = rate_varies or name not in STREAM_FORMATS
-        length = (has_own_length and stated_length(packet)) or frame_us
+        length = (name not in STREAM_FORMATS and stated_length(packet)) or frame_us
+        length = rates[bisect_right(rates, (time, math.inf)) - 1][1] if rates else length
         latest = max(latest, time + length)
         # MPEG-TS puts its mark on the packet before the one that lost data.
         lost_data = packet.is_corrupt or (was_corrupt and name == "mpegts")
@@ -108,9 +111,16 @@ def is_wiped(packet: Packet, decoder: av.CodecContext) -> bool:
 def _with_sound_before(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple["av.Packet[Any]", int]]:
     """Packets come out later than they lie in the file, so the sound is placed by its bytes."""
     sounds: deque[tuple[int, int]] = deque()
+    sounded = 0
     for packet in _demux(container, stream, *container.streams.audio[:1]):
         if packet.stream_index != stream.index:
-            sounds.append((packet.pos or 0, stated_length(packet)))
+            # Dahua's sound tells no length, but its stamps do.
+            step = (stamp := _microseconds(packet.pts or 0, packet)) - sounded
+            sounded, length = stamp, step if 0 < step <= LONGEST_SOUND else stated_length(packet)
+            sounds.append((packet.pos or 0, length))
+            if len(sounds) > MAX_SOUNDS:
+                _, oldest = sounds.popleft()
+                sounds[0] = sounds[0][0], sounds[0][1] + oldest
             continue
         sound_us = 0
         while sounds and sounds[0][0] < (packet.pos or math.inf):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise
 from statistics import median_low
 from typing import IO
 
@@ -21,6 +21,7 @@ from cpnet.media.video.packets import (
     REMEDY,
     STREAM_FORMATS,
     Packet,
+    Rates,
     open_container,
     stated_length,
     timed_packets,
@@ -64,8 +65,7 @@ class Video:
     pixel_aspect: float | None
     """None where nothing says that its pixels are other than square."""
     entries: tuple[Entry, ...] = ()
-    rate_varies: bool = False
-    """It is a raw stream that states other frame rates as it goes, as a camera's does at nightfall."""
+    rates: Rates = ()
 
     @property
     def entry(self) -> Entry | None:
@@ -107,19 +107,19 @@ def probe(file: IO[bytes], known: Known) -> Video:
     with open_container(file) as container:
         scan = scan or _Scan(timed_packets(container, frame_us, shift))
         cut_short = scan.broke_off or _is_cut_short(container, file, scan.end - shift)
-    if rate_varies := rate_is_its_own and len(scan.stated_lengths) > 1:
-        frame_us, is_guess = max(scan.stated_lengths), not all(_is_plausible(SECOND / us) for us in scan.stated_lengths)
+    rates: Rates = ()
+    if rate_is_its_own and len(scan.stated) > 1 and (rates := _rates(scan.stated)):
+        frame_us = max(length for _, length in rates)
         with open_container(file) as container:
-            scan = _Scan(timed_packets(container, frame_us, shift, rate_varies=True))
+            scan = _Scan(timed_packets(container, frame_us, shift, rates=rates))
     # A last frame may claim to last for hours.
     end = scan.end if scan.end - scan.last <= max(SECOND, 2 * frame_us) else scan.last + frame_us
     if end > MAX_DAYS * 24 * HOUR:
         raise UnreadableError(f"it runs for over the limit of {MAX_DAYS} days; split it, or mend its timestamps")
     damage = f"the video is cut short after {end / SECOND:.1f} s; copy or export it again" if cut_short else None
-    # From mid-file, the rate in force may not be stated again.
-    entries = tuple(scan.entries) if name in STREAM_FORMATS and not rate_varies else ()
+    entries = tuple(scan.entries) if name in STREAM_FORMATS else ()
     size = file.seek(0, io.SEEK_END)
-    return Video(end, frame_us, size, shift, started, damage, is_guess, aspect, entries, rate_varies)
+    return Video(end, frame_us, size, shift, started, damage, is_guess, aspect, entries, rates)
 
 
 def _stated_aspect(stream: av.VideoStream) -> float | None:
@@ -138,13 +138,34 @@ def _rate_by_length(file: IO[bytes], length: timedelta | None) -> float:
     return rate if _is_plausible(rate) else 0
 
 
+@dataclass
+class _Stated:
+    """A stretch whose key frames all state one length for a frame."""
+
+    length: int
+    key_frames: int = 0
+    frames: int = 0
+
+
+def _rates(stretches: list[_Stated]) -> Rates:
+    """A camera may slow down at nightfall. What a single key frame states is more likely damage."""
+    believed = [own.key_frames > 1 and own.length and _is_plausible(SECOND / own.length) for own in stretches]
+    if not (length := next((own.length for own in compress(stretches, believed)), 0)):
+        return ()
+    rates, time = [], 0
+    for own, is_believed in zip(stretches, believed, strict=True):
+        rates.append((time, length := own.length if is_believed else length))
+        time += length * own.frames
+    return tuple(rates)
+
+
 class _Scan:
     def __init__(self, packets: Iterable[Packet]) -> None:
         self.first: int | None = None
         self.last = self.end = 0
         self._head_times: list[int] = []
         self.entries: list[Entry] = []
-        self.stated_lengths: set[int] = set()
+        self.stated: list[_Stated] = []
         self.broke_off = False
         try:
             for packet in packets:
@@ -164,8 +185,12 @@ class _Scan:
             return
         self.first = packet.time if self.first is None else min(self.first, packet.time)
         self.last, self.end = max(self.last, packet.time), max(self.end, packet.end)
-        if length := stated_length(packet.data):
-            self.stated_lengths.add(length)
+        if packet.data.is_keyframe or not self.stated:
+            length = stated_length(packet.data)
+            if not self.stated or self.stated[-1].length != length:
+                self.stated.append(_Stated(length))
+            self.stated[-1].key_frames += 1
+        self.stated[-1].frames += 1
         if len(self._head_times) < HEAD_PACKETS:
             self._head_times.append(packet.time)
         due = (self.entries[-1].time if self.entries else 0) + ENTRY_SPACING

@@ -28,7 +28,7 @@ class Track:
     def packets(self) -> Iterator[Packet]:
         """Read on from where the container stands."""
         shift, start = (entry.shift, entry.time) if (entry := self.video.entry) else (self.video.shift, None)
-        for packet in timed_packets(self._container, self.video.frame_us, shift, start, self.video.rate_varies):
+        for packet in timed_packets(self._container, self.video.frame_us, shift, start, self.video.rates):
             # MP4 tells of other coding parameters on just one packet, which may never be decoded.
             if packet.data.has_sidedata(NEW_CODING):
                 self._coding = packet.data.get_sidedata(NEW_CODING)

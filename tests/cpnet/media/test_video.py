@@ -274,6 +274,16 @@ def test_a_raw_stream_follows_a_change_of_its_frame_rate(tmp_path, codec, name):
     assert probed(path, Known(frame_rate=10)).duration == 51 * SECOND
 
 
+@pytest.mark.parametrize("stated_fps", [1, 25])
+def test_one_damaged_header_does_not_change_a_raw_streams_rate(tmp_path, stated_fps):
+    parts = [
+        write_video(io.BytesIO(), frames / fps, fps, format="h264", options={"g": "15"}).getvalue()
+        for fps, frames in ((5, 150), (stated_fps, 15), (5, 135))
+    ]
+    (path := tmp_path / "a.h264").write_bytes(b"".join(parts))
+    assert (probed(path).duration, probed(path).frame_us) == (60 * SECOND, SECOND // 5)
+
+
 def with_sound(source, path, seconds):
     with av.open(source) as silent, av.open(str(path), "w") as copy:
         video = copy.add_stream_from_template(silent.streams.video[0])
