@@ -90,7 +90,8 @@ def _frames(
     region, zone = cameras.settings_of(camera).view.counted, cameras.display_timezone
 
     def shown(row: Row) -> dict[str, str] | None:
-        fetched = fetch(place := Place.of(row), max_side := settings.max_side_of(camera, row["settings"]))
+        max_side = settings.max_side_of(camera, row["settings"]) or DEFAULT_MAX_SIDE
+        fetched = fetch(place := Place.of(row), max_side)
         if not fetched or not _is_of_the_view(profile, row, pixels := fetched.picture.pixels):
             return None
         when = f"{place.timestamp.astimezone(zone):%a %-d %b %Y, %H:%M}" if place.timestamp else ""

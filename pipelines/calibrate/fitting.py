@@ -33,7 +33,7 @@ def fit(job: Job, table: CountsTable | None, ways: Ways, learnt: Learnt) -> Fitt
     camera, checks = learnt.lesson.camera, learnt.lesson.checks
     # Footage that is there and taught nothing is not of one view, and then neither are its rows.
     is_gone = len(learnt.checks) < MIN_CHECKS or learnt.frames < MIN_FRAMES
-    rows = checked_rows(table, camera, checks) if table and checks and (learnt.counted or is_gone) else []
+    rows = checked_rows(table, ways, camera, checks) if table and checks and (learnt.counted or is_gone) else []
     side_px = learnt.side_px or usual_side((row["width"], row["height"]) for _, row in rows)
     rows = [(check, row) for check, row in rows if has_side(side_px, row["width"], row["height"])]
     counted = stored_counts(rows, ways)

@@ -63,6 +63,11 @@ class Ways:
             return region == region_hash(cameras, camera)
         return self._are_own(camera, settings) or not cameras.settings_of(camera).view.counted
 
+    def may_be_of(self, check: Check, row: Row) -> bool:
+        """Tell whether a row may be of the very frame that was checked. Under another cap, hashes cannot tell."""
+        is_comparable = self._counted.max_side_of(row["camera"], row["settings"]) == check.max_side
+        return check.frame_hash in (None, row["frame_hash"]) or not is_comparable
+
     def _are_own(self, camera: str | None, settings: str) -> bool:
         known = self._job.hashes_by_camera[self._job.footage.cameras.settings_of(camera)]
         return without_zones(self._job.renamed_hashes.get(settings, settings)) in map(without_zones, known)
@@ -104,20 +109,16 @@ def counted_places(table: CountsTable, camera: str | None, checks: Sequence[Chec
     return {place.name: place for place in map(Place.of, rows) if place.name in names}
 
 
-def checked_rows(table: CountsTable, camera: str | None, checks: Sequence[Check]) -> list[tuple[Check, Row]]:
+def checked_rows(
+    table: CountsTable, ways: Ways, camera: str | None, checks: Sequence[Check]
+) -> list[tuple[Check, Row]]:
     """Find the checked frames' rows, but for those of a moved view."""
     by_name = {Place(*check[:3]).name: check for check in checks}
     where = f"status = 'ok' AND {sql_camera(camera)} AND {sql_in('source', {check.source for check in checks})}"
     columns = [*PLACE_COLUMNS, *WAY_COLUMNS, "count", "raw_count", "flags", "width", "height"]
     found = [(check, row) for row in table.rows(where, columns) if (check := by_name.get(Place.of(row).name))]
-    return sorted(
-        (
-            pair
-            for pair in found
-            if MOVED not in pair[1]["flags"] and pair[0].frame_hash in (None, pair[1]["frame_hash"])
-        ),
-        key=lambda pair: pair[0][:2],
-    )
+    found = [(check, row) for check, row in found if MOVED not in row["flags"] and ways.may_be_of(check, row)]
+    return sorted(found, key=lambda pair: pair[0][:2])
 
 
 def stored_counts(checked: Sequence[tuple[Check, Row]], ways: Ways) -> dict[Way, Counted]:

@@ -105,8 +105,11 @@ def prepare(source: str, out: str, options: ReadOptions, teacher: Weights | None
     return report
 
 
-def load_labelled(sources: Sequence[str], cameras: Cameras | None = None) -> LabelledData:
-    """Load prepared folders, and raw data, which is prepared in memory on the way."""
+def load_labelled(sources: Sequence[str], cameras: Cameras | None = None, *, apart: bool = False) -> LabelledData:
+    """Load prepared folders, and raw data, which is prepared in memory on the way.
+
+    With `apart`, a data set that has the name of an earlier one is named by its source.
+    """
     examples: list[Example] = []
     caps_met: list[int] = []
     options, max_side, failures = ReadOptions(cameras=cameras or Cameras()), 0, 0
@@ -120,6 +123,8 @@ def load_labelled(sources: Sequence[str], cameras: Cameras | None = None) -> Lab
             for line in [*report.inventory.notes, *report.inventory.dropped_lines()]:
                 log.warning(line)
             failures += len(report.inventory.failures)
+        taken = {example.dataset for example in examples} if apart else ()
+        found = [replace(own, dataset=source) if own.dataset in taken else own for own in found]
         examples += sorted(found, key=lambda example: example.name)
         max_side = max(max_side, cap)
         caps_met += [cap] * any(max(example.width, example.height) >= cap for example in found)

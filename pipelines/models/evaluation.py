@@ -47,7 +47,7 @@ class Selection:
         """Load them, refusing an empty split."""
         if self.split not in SPLITS:
             raise UsageError(f"unknown split {self.split!r}; choose from {', '.join(SPLITS)}")
-        data = load_labelled(self.sources, self.cameras)
+        data = load_labelled(self.sources, self.cameras, apart=self.split == "test")
         if not (examples := select_split(data.examples, self.split, self.fold)):
             raise UsageError(f"{', '.join(self.sources)} has no {self.split} images; choose another --split")
         return replace(data, examples=told_apart(examples, self.cameras or Cameras()))

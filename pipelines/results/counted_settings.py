@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from cpnet.cameras.origin import digest
 from cpnet.errors import UsageError
 from cpnet.files import Location
-from cpnet.media.pictures import DEFAULT_MAX_SIDE
 from pipelines import storage
 from pipelines.results.profiles import CHECKS_FOLDER
 from pipelines.results.settings import without_zones
@@ -39,9 +38,9 @@ class CountedSettings:
         """Return the hash of the region that such a row was counted in; None if it is older than the record."""
         return self._find(camera, settings)
 
-    def max_side_of(self, camera: str | None, settings: str) -> int:
-        """Return the cap that such a row was counted under; the usual one if it is older than the record."""
-        return int(self._find(camera, settings, MAX_SIDE) or DEFAULT_MAX_SIDE)
+    def max_side_of(self, camera: str | None, settings: str) -> int | None:
+        """Return the same of the size cap."""
+        return int(found) if (found := self._find(camera, settings, MAX_SIDE)) else None
 
     def _find(self, camera: str | None, settings: str, suffix: str = "") -> str | None:
         listed, unlisted = (self._known.get(_key(own, settings) + suffix) for own in (camera, None))

@@ -228,3 +228,15 @@ def test_the_frames_that_were_counted_are_shown_and_fitted_under_any_options(che
     counts = answered(tmp_path / "counts.csv", frames, lambda image: people_in(2 * int(image.rpartition("=")[2])))
     for options in ([], ["--every", "2s", "--max-side", 200]):
         assert re.search(r"±\d%, checked on 15 frames", site.calibrate("--counts", counts, *options))
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_checks_from_two_sittings_correct_rows_of_another_cap(check, site, count, tmp_path, is_recorded):
+    truth = write_day(site.archive / "gate", range(12))
+    site.count("--no-calibrate", "--max-side", 200)
+    if not is_recorded:
+        (count.out / "camera-checks/_regions.json").unlink()
+    frames = check()
+    for given in (frames[:5], frames):
+        site.calibrate("--counts", answered(tmp_path / "counts.csv", given, lambda image: truth[Path(image)]))
+    assert all(row["low"] is not None for row in count.rows())

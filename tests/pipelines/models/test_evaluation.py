@@ -44,3 +44,11 @@ def test_a_csv_names_the_camera_whatever_the_files_are_called(run, toy_model, tm
     )
     assert sorted(outcome.rows[0]["cameras"]) == ["gate", "hall"]
     assert "some cameras count with cpnet-large" in outcome.err
+
+
+def test_folders_of_one_name_are_scored_apart(run, toy_model, tmp_path):
+    folders = [tmp_path / site / "frames" for site in ("north", "south")]
+    for people, folder in enumerate(folders, start=5):
+        write_photo(folder / "a.jpg", people)
+        (folder / "counts.csv").write_text(f"image,count\na.jpg,{people}\n")
+    assert len(run("evaluate", *folders, "--model", toy_model, "--json").rows[0]["datasets"]) == 2
