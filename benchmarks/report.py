@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pipelines.results.cameras import LAST
+from pipelines.results.redrawn import LAST
 from pipelines.results.table import ZONE, CountsTable
 from tests.support.results import START, browser_page, minutes_table
 

@@ -52,16 +52,19 @@ def parse_view(entries: Entries) -> View:
         if not region.shape.area:
             raise mistake(node, f"the zone {name!r} lies outside what its camera counts")
         area = _area(own, region, ground, node)
-        zones.append(Zone(name, region, area, parse_limit(own, area)))
+        zones.append(Zone(name, region, area, parse_limit(own, area), _is_per_m2(own)))
     counted = None if shape.equals(FRAME) else Region.of(shape)
     # A whole frame often shows the horizon, so its area is worked out only if its limit needs it.
-    by_density = "limit" in entries and "/" in value(entries["limit"], str)
-    area = _area(entries, Region.of(shape), ground if by_density else None, entries.get("limit"))
+    area = _area(entries, Region.of(shape), ground if _is_per_m2(entries) else None, entries.get("limit"))
     if area is None and ground and counted:
         with suppress(UsageError):
             area = ground_area_m2(counted, *ground)
     in_frame = tuple((x, y) for x, y in ground[0].tolist()) if ground else ()
     return View(counted, tuple(zones), parse_limit(entries, area), area, in_frame)
+
+
+def _is_per_m2(entries: Entries) -> bool:
+    return "limit" in entries and "/" in value(entries["limit"], str)
 
 
 def parse_limit(entries: Entries, area_m2: float | None) -> float | None:

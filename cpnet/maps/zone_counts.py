@@ -29,6 +29,8 @@ class Zone:
     area_m2: float | None = None
     limit: float | None = None
     """In people."""
+    is_limit_per_m2: bool = False
+    """It was given so."""
 
 
 def count_zones(density: Floats, grid: Grid, zones: Sequence[Zone], counted: Region | None) -> list[dict[str, Any]]:

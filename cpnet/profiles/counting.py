@@ -34,10 +34,13 @@ class Estimate:
     """The name of what was applied."""
     low: float | None = None
     high: float | None = None
+    scale: float = 1.0
 
     def all_heads(self, counter: Counter, picture: Picture, region: Region | None) -> Floats:
         """Return the density of every head in the picture, counted or not, for blurring them."""
-        return (counter.count_pictures([picture], [None])[0] if region else self.plain).density
+        if not region and self.scale == 1:
+            return self.plain.density
+        return np.asarray(np.maximum(self.plain.density, counter.count_pictures([picture], [None])[0].density))
 
 
 def count_profiled(
@@ -86,9 +89,9 @@ class _Frame:
     def estimate(self, plain: Result) -> Estimate:
         result, plain = self._seen(self._sight, plain) if self._sight else (plain, plain)
         if not self._correction or MOVED in result.flags:
-            return Estimate(result, plain, result.count, self._name)
+            return Estimate(result, plain, result.count, self._name, scale=self.scale)
         count, low, high = (float(own[0]) for own in self._correction(np.array([result.count])))
-        return Estimate(_scaled(result, count), plain, result.count, self._name, low, high)
+        return Estimate(_scaled(result, count), plain, result.count, self._name, low, high, self.scale)
 
     def _seen(self, sight: Sight, plain: Result) -> tuple[Result, Result]:
         """The sight's result, and the model's own that it was made from."""

@@ -8,6 +8,7 @@ from PIL import Image
 
 from cpnet.counter import Counter
 from cpnet.errors import CpnetError
+from cpnet.maps.blurring import with_heads_blurred
 from cpnet.maps.doubts import GRANULAR
 from cpnet.maps.drawing import overlay
 from cpnet.maps.regions import Region
@@ -159,9 +160,11 @@ class Footage:
         taken = [sight.fixtures.surplus(own.glimpse, own.people[sight.scale]) for own in self._shown]
         return np.asarray(np.mean(taken, axis=0))
 
-    def picture(self, sight: Sight) -> Image.Image:
-        """Draw the empty view, glowing where the sight's fixtures are."""
+    def picture(self, sight: Sight, counter: Counter) -> Image.Image:
+        """Draw the empty view, glowing where the sight's fixtures are. Heads are blurred, also outside the region."""
         same_size = [own.thumbnail for own in self._shown if own.thumbnail.shape == self._shown[0].thumbnail.shape]
         surplus = self.surplus(sight).reshape(ROWS, COLUMNS)
         caption = f"{surplus.sum():.1f} not counted"
-        return overlay(np.median(same_size, axis=0).astype(np.uint8), surplus, PICTURE_PX, surplus, caption)
+        empty = np.median(same_size, axis=0).astype(np.uint8)
+        blurred = with_heads_blurred(Image.fromarray(empty), counter(empty).density)
+        return overlay(np.asarray(blurred), surplus, PICTURE_PX, surplus, caption)

@@ -118,7 +118,7 @@ def learn(cameras: Cameras, timeout_s: float, counter: Counter, lesson: Lesson) 
             view, disagreement, learnt.untaught = with_teacher(counter, region, footage, view, again)
             profile = replace(profile, sight=view, disagreement=disagreement)
         learnt.profile, learnt.moved, learnt.fixture_people = profile, footage.moved, float(footage.surplus(view).sum())
-        learnt.picture = encoded(footage.picture(view)) if learnt.fixture_people else None
+        learnt.picture = encoded(footage.picture(view, counter)) if learnt.fixture_people else None
     if view:
         learnt.moved_at, learnt.in_view_at = _times_out_and_in(view, everything)
         # Without a profile, a frame of another view has a count too; but it is no evidence about this view.
@@ -211,7 +211,7 @@ def _observe(
             places[name] = place._replace(frame_hash=lesson.shown[name].frame_hash if name in lesson.shown else None)
     seen = dict(zip(places, map_in_threads(see, places.values(), counter.streams), strict=True))
     checked = [
-        (check._replace(frame_hash=own.frame_hash, max_side=counter.max_side), own)
+        (check if check.frame_hash else check._replace(frame_hash=own.frame_hash, max_side=counter.max_side), own)
         for name, check in zip(names, lesson.checks, strict=True)
         if (own := seen[name]) and (own.is_as_hashed or not check.frame_hash)
     ]

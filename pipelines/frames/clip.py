@@ -29,8 +29,10 @@ from pipelines.models import registry
 from pipelines.progress import progress
 from pipelines.report.wording import people
 from pipelines.results.cameras import cameras_for
+from pipelines.results.counted_settings import CountedSettings
 from pipelines.results.profiles import read_profile
 from pipelines.results.query import conditions
+from pipelines.results.redrawn import SAME_AREA, ZoneShapes
 from pipelines.results.table import CountsTable, Row
 
 MAX_FRAMES, FRAMES_A_SECOND = 5000, 2
@@ -54,7 +56,7 @@ def write_clip(
     table = CountsTable.open_existing(folder)
     known = cameras_for(table, cameras)
     where = ["status = 'ok'", *conditions(table, Window.parse(*window, known.display_timezone), [camera])]
-    columns = [*PLACE_COLUMNS, "count", "low", "high", "zones", "flags", "model", "profile"]
+    columns = [*PLACE_COLUMNS, "count", "low", "high", "zones", "flags", "model", "profile", "settings"]
     rows = sorted(islice(table.rows(" AND ".join(where), columns), MAX_FRAMES + 1), key=lambda row: row["timestamp"])
     if not 0 < len(rows) <= MAX_FRAMES:
         found = f"over the limit of {MAX_FRAMES:,} frames" if rows else "no counted frame"
@@ -62,6 +64,11 @@ def write_clip(
     view, written = known.settings_of(camera).view, 0
     counter = Counter(registry.resolve(model or _reference(rows[-1]["model"]))).in_streams
     profile = read_profile(folder, counter.name, camera) if rows[-1]["profile"] else None
+    shapes, settings = ZoneShapes(folder), CountedSettings(folder)
+    former = {zone.name: shapes.former_areas(camera, zone) for zone in view.zones}
+    for row in rows:
+        row["zones"] = [zone for zone in row["zones"] if not _has_area(zone, former.get(zone["name"], []))]
+        row["max_side"] = settings.max_side_of(camera, row["settings"])
     painter = _Painter(counter, Fetcher(known, counter.max_side, Execution().decode_timeout_s), view, profile, blur)
     strip = _Strip(camera, view, rows, known.display_timezone)
     with tempfile.TemporaryFile() as file, progress("Drawing") as update:
@@ -88,6 +95,10 @@ def write_clip(
     return written, len(rows) - written
 
 
+def _has_area(zone: Row, areas: list[float]) -> bool:
+    return bool(zone["per_m2"] and np.isclose(zone["count"] / zone["per_m2"], areas, SAME_AREA).any())
+
+
 def _reference(name: str) -> str:
     """A row names a file only by its stem and hash, so any but a registered or bundled model must be given."""
     stem = name.partition("@")[0]
@@ -103,12 +114,13 @@ class _Painter:
     blur: bool
 
     def __call__(self, row: Row) -> Image.Image | None:
-        if not (fetched := self.fetch(Place.of(row))):
+        if not (fetched := self.fetch(Place.of(row), row["max_side"])):
             return None
-        picture, view = fetched[0], self.view
+        picture, view = fetched.picture, self.view
         (estimate,) = count_profiled(self.counter, [picture], [view.counted], [self.profile])
         heads = estimate.all_heads(self.counter, picture, view.counted) if self.blur else None
-        image = overlay(picture.pixels, estimate.result.density, WIDTH, heads)
+        caption = "" if fetched.is_as_hashed else "NOT THE PICTURE THAT WAS COUNTED"
+        image = overlay(picture.pixels, estimate.result.density, WIDTH, heads, caption)
         draw_zones(image, view.zones, {zone["name"]: zone["count"] for zone in row["zones"]})
         return image
 
@@ -118,21 +130,22 @@ class _Strip:
 
     def __init__(self, camera: str, view: View, rows: list[Row], zone: tzinfo) -> None:
         def course(name: str) -> NDArray[np.float64]:
-            return np.array([next((z["count"] for z in row["zones"] if z["name"] == name), 0.0) for row in rows])
+            return np.array([next((z["count"] for z in row["zones"] if z["name"] == name), np.nan) for row in rows])
 
         places = [("", np.array([row["count"] for row in rows]), view.limit)]
         places += [(own.name, course(own.name), own.limit) for own in view.zones]
-        self._name, self._counts, self._limit = max(places, key=lambda own: own[1].max() / own[2] if own[2] else 0)
+        places = [own for own in places if not np.isnan(own[1]).all()]
+        self._name, self._counts, self._limit = max(places, key=lambda own: np.nanmax(own[1]) / (own[2] or np.inf))
         self._camera, self._rows, self._zone = camera, rows, zone
         seconds = np.array([row["timestamp"].timestamp() for row in rows])
-        rise = (STRIP_HEIGHT - EDGE - TEXT_HEIGHT) / (max(self._counts.max(), self._limit or 0) or 1)
+        rise = (STRIP_HEIGHT - EDGE - TEXT_HEIGHT) / (max(np.nanmax(self._counts), self._limit or 0) or 1)
         across = EDGE + (seconds - seconds[0]) / (np.ptp(seconds) or 1) * (WIDTH - 2 * EDGE)
         self._points_xy = np.c_[across, STRIP_HEIGHT - EDGE - self._counts * rise]
         draw = ImageDraw.Draw(chart := Image.new("RGB", (WIDTH, STRIP_HEIGHT)))
         if self._limit is not None:
             level = STRIP_HEIGHT - EDGE - self._limit * rise
             draw.line([(EDGE, level), (WIDTH - EDGE, level)], RED, 2)
-        draw.line(self._points_xy.ravel().tolist(), BLUE, 2)
+        draw.line(self._points_xy[~np.isnan(self._counts)].ravel().tolist(), BLUE, 2)
         self._chart = chart
 
     def at(self, number: int) -> Image.Image:
@@ -140,6 +153,9 @@ class _Strip:
         draw = ImageDraw.Draw(strip := self._chart.copy())
         when = f"{row['timestamp'].astimezone(self._zone):%a %-d %b %Y %H:%M:%S %Z}"
         draw.text((EDGE, 4), " | ".join([self._camera, when, *row["flags"]]), WHITE, font_size=20)
+        if np.isnan(count):
+            draw.text((EDGE, 30), f"{self._name}: not counted", WHITE, font_size=24)
+            return strip
         text = f"{self._name}: " * bool(self._name) + f"{people(count, limit)} people"
         if row["low"] is not None and not self._name:
             text += f" ({people(row['low'])} to {people(row['high'])})"

@@ -1,6 +1,6 @@
 const COLOURS = { zones: ["#00e5ff", "#ffd600", "#76ff03", "#ff4081", "#ff9100", "#b388ff"], exclude: ["#ff5a4f"], roi: ["#9aa7b4"], ground: ["#ff9100"] };
 const HELP = "Choose a shape, then drag it or its corners. Drag a side's middle for a new corner; double-click a corner to remove it. Arrow keys move a corner that has the focus. People are counted where their heads are.";
-const view = byId("view"), undone = [];
+const SLIP_PX = 6, view = byId("view"), undone = [];
 const numbers = (points) => points.map((point) => point.map(Number));
 let cameras = data.frames.map(readCamera), chosen = null, isDrawing = false, isSaved = true, drag = null;
 const current = () => cameras[byId("camera").selectedIndex];
@@ -48,14 +48,24 @@ function squareMetres(shape, { shapes }) {
   return corners.includes(null) ? Infinity : areaOf(corners);
 }
 
+// Only what is sure, as a wrong refusal would lose the work: its box is clear of the region's, or it is in an exclusion.
+function isUncounted(points, { shapes }) {
+  const span = (corners, axis) => [Math.min, Math.max].map((end) => end(...corners.map((corner) => corner[axis])));
+  const isClearOf = (others) => [0, 1].some((axis) => span(points, axis)[1] <= span(others, axis)[0] || span(others, axis)[1] <= span(points, axis)[0]);
+  const isWithin = (others) => !cross(points, others) && points.every((point) => isInside(point, others));
+  return shapes.some((other) => other.points.length > 2 && { roi: isClearOf, exclude: isWithin }[other.kind]?.(other.points));
+}
+
 function mistakeIn(shape, camera) {
   const { kind, name, points, limit = "", area_m2: stated = "" } = shape, area = squareMetres(shape, camera);
   if (kind === "ground" && (points.length < 4 || !isConvex(points))) return "Place four points in order around a convex shape.";
   if (kind === "ground") return hasMetres(shape) ? "" : "Give each point's place on a plan, in metres such as 12.5, in the same order.";
   if (points.length < 3 || !areaOf(points)) return "It needs at least three corners.";
-  if (crossesItself(points)) return "It crosses itself.";
+  if (cross(points, points)) return "It crosses itself.";
   if (kind === "roi") return "";
   if (!name.trim() || camera.shapes.some((other) => other !== shape && other.kind === kind && other.name === name)) return "It needs a name of its own.";
+  if (kind === "zones" && isUncounted(points, camera)) return "It lies outside what is counted.";
+  if ([limit, stated].some((text) => /^[1-9]\d{0,2}\.\d{3}$/.test(text.trim()))) return "Write thousands without a separator.";
   if (stated.trim() && !(area > 0)) return "An area is a number such as 40 or 12.5.";
   if (kind === "zones" && area === Infinity) return "It reaches the horizon of the ground points.";
   if (!/^(\d+(\.\d+)?\s*(\/\s*m[2²])?)?$/.test(limit.trim())) return "A limit is people, as 200, or a density, as 3/m2.";
@@ -142,7 +152,7 @@ function list() {
 }
 
 function remember() {
-  undone.push(structuredClone(cameras));
+  undone.push(structuredClone({ cameras, chosen, isDrawing, shown: byId("camera").selectedIndex }));
   isSaved = false;
 }
 
@@ -169,9 +179,8 @@ function finish() {
 }
 
 // To whole pixels, unless the file gives points as shares of the frame.
-function snapped(point) {
-  return point.map((value, axis) => Number(clamp(value, 0, current().size[axis]).toFixed(current().size[axis] < 64 ? 4 : 0)));
-}
+const rounded = (point) => point.map((value, axis) => Number(value.toFixed(current().size[axis] < 64 ? 4 : 0)));
+const snapped = (point) => rounded(point.map((value, axis) => clamp(value, 0, current().size[axis])));
 
 function pointOf({ clientX, clientY }) {
   const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(view.getScreenCTM().inverse());
@@ -186,6 +195,7 @@ view.addEventListener("click", (event) => {
     return Math.hypot(event.clientX - x - width / 2, event.clientY - y - height / 2) < 12;
   };
   if (points.length >= 3 && kind !== "ground" && (isAt(0) || isAt(points.length - 1))) return finish();
+  remember();
   points.push(snapped(pointOf(event)));
   kind === "ground" && points.length === 4 ? finish() : draw();
 });
@@ -198,23 +208,25 @@ view.addEventListener("pointerdown", (event) => {
   const isSecond = corner !== undefined && lastPress.corner === corner && event.timeStamp - lastPress.at < 400;
   lastPress = { corner, at: event.timeStamp };
   if (isSecond && kind !== "ground" && points.length > 3) return change(() => points.splice(corner, 1));
-  drag = { target: event.target, corner, after, from: pointOf(event), points: structuredClone(points), hasMoved: false };
+  drag = { target: event.target, corner, after, pressed: event, from: pointOf(event), points: structuredClone(points), hasMoved: false };
   view.setPointerCapture(event.pointerId);
   draw();
 });
 view.addEventListener("pointermove", (event) => {
   if (!drag) return;
+  // A hand slips as it clicks, and a region that changes by one pixel has lost its profile and checks.
+  if (!drag.hasMoved && Math.hypot(event.clientX - drag.pressed.clientX, event.clientY - drag.pressed.clientY) < SLIP_PX) return;
   if (!drag.hasMoved) remember();
   drag.hasMoved = true;
   lastPress = {};
   const { corner, after, from, points } = drag, to = pointOf(event), { size, shapes } = current();
   const shift = [0, 1].map((axis) => {
     const values = points.map((point) => point[axis]);
-    return clamp(to[axis] - from[axis], -Math.min(...values), size[axis] - Math.max(...values));
+    return clamp(to[axis] - from[axis], Math.min(0, -Math.min(...values)), Math.max(0, size[axis] - Math.max(...values)));
   });
   if (corner) shapes[chosen].points = points.with(corner, snapped(to));
   else if (after) shapes[chosen].points = points.toSpliced(Number(after) + 1, 0, snapped(to));
-  else shapes[chosen].points = points.map((point) => snapped(point.map((value, axis) => value + shift[axis])));
+  else shapes[chosen].points = points.map((point) => rounded(point.map((value, axis) => value + shift[axis])));
   draw();
 });
 for (const ending of ["pointerup", "pointercancel"]) view.addEventListener(ending, () => drag && ((drag = null), draw()));
@@ -229,7 +241,8 @@ addEventListener("keydown", (event) => {
 });
 for (const button of document.querySelectorAll("[data-add]")) button.onclick = () => change(() => begin(button.dataset.add));
 byId("undo").onclick = () => {
-  [cameras, chosen, isDrawing] = [undone.pop(), null, false];
+  ({ cameras, chosen, isDrawing, shown: byId("camera").selectedIndex } = undone.pop());
+  isSaved = false;
   list();
 };
 byId("save").onclick = () => {

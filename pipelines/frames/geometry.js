@@ -4,9 +4,13 @@ const turn = (a, b, c) => Math.sign((b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]
 const areaOf = (points) => Math.abs(sidesOf(points).reduce((sum, [a, b]) => sum + a[0] * b[1] - a[1] * b[0], 0)) / 2;
 const isConvex = (points) => Math.abs(points.reduce((sum, point, at) => sum + turn(points.at(at - 2), points.at(at - 1), point), 0)) === points.length;
 
-function crossesItself(points) {
-  const sides = sidesOf(points);
-  return sides.some(([a, b]) => sides.some(([c, d]) => turn(a, b, c) * turn(a, b, d) < 0 && turn(c, d, a) * turn(c, d, b) < 0));
+function cross(points, others) {
+  return sidesOf(points).some(([a, b]) => sidesOf(others).some(([c, d]) => turn(a, b, c) * turn(a, b, d) < 0 && turn(c, d, a) * turn(c, d, b) < 0));
+}
+
+// A point on the outline may count as inside or not.
+function isInside([x, y], points) {
+  return sidesOf(points).filter(([a, b]) => a[1] > y !== b[1] > y && x < a[0] + ((y - a[1]) * (b[0] - a[0])) / (b[1] - a[1])).length % 2 > 0;
 }
 
 // The map from four points to four others. It gives null beyond their horizon.

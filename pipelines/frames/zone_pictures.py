@@ -2,12 +2,13 @@
 
 import base64
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 from PIL import Image
 
 from cpnet.cameras.nodes import as_typed
-from cpnet.counter import Counter
+from cpnet.counter import Counter, Result
 from cpnet.errors import UsageError
 from cpnet.files import read_bytes
 from cpnet.labels.scenes import safe_name
@@ -16,6 +17,7 @@ from cpnet.maps.drawing import zones_picture
 from cpnet.media.pictures import Picture, encoded
 from pipelines import storage
 from pipelines.count.job import Footage, Job
+from pipelines.count.units import Unit
 from pipelines.frames.picking import decode_frame, draw_frames
 from pipelines.models import registry
 from pipelines.pages import render_page
@@ -32,17 +34,17 @@ def draw_zones(footage: Footage, only: str | None, out: str, model: str, blur: b
     With `only`, frames of no known camera are that one's.
     """
     job, cameras, folder = Job(footage), footage.cameras, storage.canonical(out)
-    frames = draw_frames(job, TRIES)
-    if only is not None:
-        if cameras.named and only not in cameras.named and only not in frames:
-            raise UsageError(f"the cameras file has no camera called {only!r}")
-        frames = {only: frames.get(only) or frames.get(None, [])}
     counter, shown = Counter(registry.resolve(model)), []
-    for name in sorted(filter(None, frames)):
-        if not (pictures := [frame.picture for unit in frames[name] if (frame := decode_frame(job, unit))]):
+    # A camera may have been moved, so older frames are only for when the newest show nothing.
+    newest, others = _drawn(job, only, newest=True), cache(partial(_drawn, job, only, newest=False))
+    # Files of no one camera, such as archives, may each hold another.
+    for name in sorted(filter(None, newest | others() if None in newest else newest)):
+        found = _counted(job, counter, newest.get(name, []))
+        if all({"dark", "blank"} & set(result.flags) for _, result in found):
+            found += _counted(job, counter, others().get(name, []))
+        if not found:
             continue
-        results = counter.count_pictures(pictures, [None] * len(pictures))
-        picture, result = min(zip(pictures, results, strict=True), key=lambda own: (len(own[1].flags), own[1].count))
+        picture, result = min(found, key=lambda own: (len(own[1].flags), own[1].count))
         image, view = Image.fromarray(picture.pixels), cameras.settings_of(name).view
         image = with_heads_blurred(image, result.density) if blur else image
         # At the frame's own size, so that a paint program's coordinates are the cameras file's.
@@ -58,6 +60,20 @@ def draw_zones(footage: Footage, only: str | None, out: str, model: str, blur: b
         render_page(__package__, "editor", {"file": file, "frames": shown}, None, SCRIPTS).encode(),
     )
     yield url
+
+
+def _drawn(job: Job, only: str | None, newest: bool) -> dict[str | None, list[Unit]]:
+    frames, named = draw_frames(job, TRIES, newest), job.footage.cameras.named
+    if only is None:
+        return frames
+    if named and only not in named and only not in frames:
+        raise UsageError(f"the cameras file has no camera called {only!r}")
+    return {only: frames.get(only) or frames.get(None, [])}
+
+
+def _counted(job: Job, counter: Counter, units: list[Unit]) -> list[tuple[Picture, Result]]:
+    pictures = [frame.picture for unit in units if (frame := decode_frame(job, unit))]
+    return list(zip(pictures, counter.count_pictures(pictures, [None] * len(pictures)), strict=True))
 
 
 def _for_editor(name: str, picture: Picture, image: Image.Image) -> dict[str, Any]:

@@ -182,11 +182,10 @@ class Inspection:
             for own in episodes:
                 score = SCORES[kind] + 49 * (kind in CAMERA_FAULTS) * own.seconds / length
                 yield Finding(kind, camera.name, own.start, own.end, score)
-        for track in camera.tracks[1:]:
-            for own in self._without_zone(camera, track.zone or "") if track.limit is not None else ():
-                yield Finding(
-                    "zone_not_counted", camera.name, own.start, own.end, SCORES["zone_not_counted"], track.zone
-                )
+        for zone in self.cameras.settings_of(camera.name).view.zones:
+            for own in self._without_zone(camera, zone.name) if zone.limit is not None else ():
+                score = SCORES["zone_not_counted"]
+                yield Finding("zone_not_counted", camera.name, own.start, own.end, score, zone.name)
 
     def _is_being_written(self, camera: CameraTracks, gap: Episode) -> bool:
         """Recorders close their files at different moments, so some cameras always lag the newest frame."""

@@ -1,9 +1,9 @@
 """Rows of results as compact arrays, and a camera's frames from those."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -49,6 +49,8 @@ class CameraFrames:
     """It is the very picture of the frame before."""
     zones: dict[str, Values]
     """NaN for frames that were counted without that zone."""
+    zone_areas: Callable[[], dict[str, Values]]
+    """The same of the areas that they were counted with. An empty zone does not tell its own."""
     changes: list[Change]
     """The first entry holds from the start."""
 
@@ -112,9 +114,8 @@ class Rows:
             repeats[later] = same.fill_null(False).to_numpy(zero_copy_only=False)
         lowered = self._columns["lowered"][rows].astype(float)
         changes = self._changes(rows) if "model" in self._columns else []
-        return CameraFrames(
-            time, count, low.astype(float), lowered, flags, is_video, repeats, self._zones(rows), changes
-        )
+        zones = self._zones(rows, "zone_count"), partial(self._zones, rows, "zone_area")
+        return CameraFrames(time, count, low.astype(float), lowered, flags, is_video, repeats, *zones, changes)
 
     def _changes(self, rows: NDArray[np.intp]) -> list[Change]:
         (model, profile), (models, profiles) = zip(
@@ -126,16 +127,16 @@ class Rows:
             for at in changed
         ]
 
-    def _zones(self, rows: NDArray[np.intp]) -> dict[str, Values]:
+    def _zones(self, rows: NDArray[np.intp], column: str) -> dict[str, Values]:
         numbers, names = self._columns["zone_numbers"][rows], list(self._texts["zone"])
         firsts = (self._zone_ends[rows] - numbers).astype(np.intp)
         zones: dict[str, Values] = defaultdict(lambda: np.full(len(rows), np.nan))
         for position in range(most := numbers.max(initial=0)):
             if numbers.min() == most and not np.ptp(codes := self._columns["zone"].take(firsts + position)):
-                zones[names[codes[0]] or ""] = self._columns["zone_count"].take(firsts + position)
+                zones[names[codes[0]] or ""] = self._columns[column].take(firsts + position)
                 continue
             owners = np.flatnonzero(numbers > position)
-            codes, counts = (self._columns[name][firsts[owners] + position] for name in ("zone", "zone_count"))
+            codes, counts = (self._columns[name][firsts[owners] + position] for name in ("zone", column))
             for code in np.flatnonzero(np.bincount(codes)):
                 zones[names[code] or ""][owners[codes == code]] = counts[codes == code]
         return dict(sorted(zones.items()))
@@ -169,8 +170,14 @@ def _compact(batch: pa.RecordBatch) -> tuple[dict[str, Any], dict[str, NDArray[A
         "flags": flags,
         "zone_numbers": _lengths(batch["zones"]).astype(np.uint16),
         "zone_count": zones.field("count").to_numpy(zero_copy_only=False).copy(),
+        "zone_area": _areas(zones),
     }
     return texts | {"zone": encode(zones.field("name"))}, numbers, pa.concat_arrays([batch["frame_hash"]])
+
+
+def _areas(zones: pa.StructArray) -> NDArray[np.float32]:
+    people, per_m2 = (zones.field(name).to_numpy(zero_copy_only=False) for name in ("count", "per_m2"))
+    return np.asarray(people / np.where(per_m2 > 0, per_m2, np.nan), np.float32)
 
 
 def seconds_of(timestamps: pa.Array) -> Values:

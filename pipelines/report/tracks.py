@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cpnet.cameras.config import DEFAULT_EVERY, Cameras
+from cpnet.maps.zone_counts import Zone
 from pipelines.report.load import Results
 from pipelines.report.rows import BLANK, DARK, DOUBTFUL, HAS_MOVED, OTHER, CameraFrames
 from pipelines.report.series import Mask, Series
+from pipelines.results.redrawn import SAME_AREA, ZoneShapes
 
 FROZEN_FRAMES = 3
 FROZEN_S = 30
@@ -63,8 +65,9 @@ def tracks_of(results: Results, cameras: Cameras) -> Iterator[CameraTracks | Gro
     """Yield each camera, and each group as soon as its cameras have passed."""
     waiting = {name: group for name, group in cameras.groups.items() if set(group.cameras) <= set(results.cameras)}
     members: dict[str, Series] = {}
+    shapes = ZoneShapes(results.table.url)
     for name, frames in results.frames(results.cameras):
-        yield (own := _camera(cameras, name, frames))
+        yield (own := _camera(cameras, shapes, name, frames))
         members[name] = own.tracks[0].series
         for title in [title for title, group in waiting.items() if members.keys() >= set(group.cameras)]:
             group = waiting.pop(title)
@@ -82,7 +85,7 @@ def _series(cameras: Cameras, name: str, frames: CameraFrames) -> Series:
     return Series.of(frames.time, frames.count, every.total_seconds(), every != DEFAULT_EVERY, frames.is_video)
 
 
-def _camera(cameras: Cameras, name: str, frames: CameraFrames) -> CameraTracks:
+def _camera(cameras: Cameras, shapes: ZoneShapes, name: str, frames: CameraFrames) -> CameraTracks:
     view, everything = cameras.settings_of(name).view, _series(cameras, name, frames)
     frozen = _frozen(everything, frames)
     trusted = ~frames.having(DARK | BLANK | OTHER) & ~frozen
@@ -90,11 +93,26 @@ def _camera(cameras: Cameras, name: str, frames: CameraFrames) -> CameraTracks:
     tracks, defined = [Track(None, view.limit, view.area_m2, series)], {zone.name: zone for zone in view.zones}
     # Nobody knows where the people were that a correction took off, so a zone may still hold them all.
     for_zones = replace(series, lows=(frames.low - frames.lowered)[trusted])
+    former = []
     for zone_name in defined | frames.zones:
         counts = frames.zones.get(zone_name, np.full(len(trusted), np.nan))
         limit, area = (zone.limit, zone.area_m2) if (zone := defined.get(zone_name)) else (None, None)
+        # People who were counted in another shape are judged by its area.
+        for old_area, had_it in _former_shapes(frames, zone, shapes.former_areas(name, zone)) if zone else ():
+            old_limit = limit * old_area / area if zone and zone.is_limit_per_m2 and limit and area else limit
+            old_series = for_zones.with_counts(np.where(had_it, counts, np.nan)[trusted])
+            former.append(Track(f"{zone_name} (when {old_area:.4g} m2)", old_limit, old_area, old_series))
+            counts = np.where(had_it, np.nan, counts)
         tracks.append(Track(zone_name, limit, area, for_zones.with_counts(counts[trusted])))
-    return CameraTracks(name, frames, everything, frozen, tracks)
+    return CameraTracks(name, frames, everything, frozen, tracks + former)
+
+
+def _former_shapes(frames: CameraFrames, zone: Zone, areas: list[float]) -> Iterator[tuple[float, Mask]]:
+    if not areas or (stored := frames.zone_areas().get(zone.name)) is None:
+        return
+    is_told = frames.zones[zone.name] != 0
+    stored = stored[np.maximum.accumulate(np.where(is_told, np.arange(len(stored)), is_told.argmax()))]
+    yield from ((area, had_it) for area in areas if (had_it := np.isclose(stored, area, SAME_AREA)).any())
 
 
 def _frozen(series: Series, frames: CameraFrames) -> Mask:

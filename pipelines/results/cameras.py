@@ -13,9 +13,8 @@ from cpnet.errors import UsageError
 from cpnet.files import Location, read_bytes
 from pipelines import storage
 from pipelines.footage.cameras_file import read_cameras
+from pipelines.results.redrawn import EARLIER, LAST, ZoneShapes
 from pipelines.results.table import CountsTable, results_folder, sql_in
-
-LAST, EARLIER = "last-used-cameras.yaml", "earlier-cameras"
 
 
 def keep_cameras(folder: Location, cameras_file: Location, counted: Collection[str] = ()) -> None:
@@ -23,6 +22,7 @@ def keep_cameras(folder: Location, cameras_file: Location, counted: Collection[s
     folder, content = results_folder(folder), read_bytes(storage.canonical(cameras_file))
     earlier = before = _index(folder)
     if _exists(last := f"{folder}/{LAST}") and (previous := read_bytes(last)) != content:
+        ZoneShapes(folder).store()
         with suppress(UsageError):  # An older cpnet took what this one refuses.
             earlier = earlier | dict.fromkeys(read_cameras(last).named, digest(previous))
     taken_over = {*counted, *read_cameras(cameras_file).named}

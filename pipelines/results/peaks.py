@@ -14,6 +14,7 @@ from PIL import Image
 from cpnet.files import Location
 from cpnet.labels.scenes import NO_CAMERA, safe_name
 from cpnet.media.pictures import encoded
+from cpnet.profiles.profile import sight_in
 from pipelines import storage
 from pipelines.results.table import Row, results_folder
 from pipelines.storage import File
@@ -36,12 +37,15 @@ class Peak:
     jpeg: bytes
     region: str | None = None
     """A hash of the part that was counted."""
+    sight: str | None = None
+    """The name of the profile's, or nothing."""
 
     @classmethod
     def of(cls, row: Row, count: float, region: str, picture: Image.Image) -> Peak:
         """Encode a row's picture, with the row's facts in its JPEG comment."""
-        facts = json.dumps([row["timestamp"].isoformat(), count, row["model"], region])
-        return cls(row["timestamp"], count, row["model"], encoded(picture, comment=facts), region)
+        way = region, sight_in(row["profile"])
+        facts = json.dumps([row["timestamp"].isoformat(), count, row["model"], *way])
+        return cls(row["timestamp"], count, row["model"], encoded(picture, comment=facts), *way)
 
 
 class _Retention(NamedTuple):
@@ -65,14 +69,15 @@ def read_peak(url: str) -> Peak | None:
     """Read a kept picture, if it is there."""
     if (jpeg := storage.read_if_there(url)) is None:
         return None
-    timestamp, count, model, *region = json.loads(Image.open(io.BytesIO(jpeg)).info["comment"])
-    return Peak(datetime.fromisoformat(timestamp), count, model, jpeg, *region)
+    timestamp, count, model, *way = json.loads(Image.open(io.BytesIO(jpeg)).info["comment"])
+    return Peak(datetime.fromisoformat(timestamp), count, model, jpeg, *way)
 
 
 def keep_if_highest(url: str, peak: Peak, recount: bool = False) -> None:
-    """Store the frame, unless a higher one is there. In a recount, that one must be of the same model and region."""
+    """Store the frame, unless a higher one is there. In a recount, that one must have been counted in the same way."""
     stored = read_peak(url)
-    is_outdated = stored and recount and (stored.model != peak.model or stored.region not in (None, peak.region))
+    is_alike = stored and stored.region in (None, peak.region) and stored.sight in (None, peak.sight)
+    is_outdated = stored and recount and (stored.model != peak.model or not is_alike)
     if not stored or is_outdated or stored.count < peak.count or stored.timestamp == peak.timestamp:
         storage.write(url, peak.jpeg)
 

@@ -1,5 +1,7 @@
 """Counts the people in new zones from the coarse density maps of stored results."""
 
+from collections.abc import Iterable
+from datetime import datetime
 from functools import cache
 
 import pyarrow as pa
@@ -8,6 +10,7 @@ from cpnet.cameras.config import Cameras
 from cpnet.errors import UsageError
 from cpnet.maps.zone_counts import COARSE, check_coarse, count_zones, unpack_coarse
 from cpnet.media.times import Window
+from cpnet.profiles.profile import MOVED, sight_in
 from pipelines.footage.cameras_file import read_cameras
 from pipelines.footage.kinds import Kind, kind_of
 from pipelines.results.cameras import keep_cameras
@@ -15,6 +18,8 @@ from pipelines.results.corrected_zones import spared_zones
 from pipelines.results.query import conditions
 from pipelines.results.settings import with_zones, zones_hash
 from pipelines.results.table import SCHEMA, CountsTable, Row, sql_in
+
+MOVE_COLUMNS = ("camera", "profile", "flags", "timestamp")
 
 
 def rezone(folder: str, cameras_file: str, since: str | None, until: str | None) -> tuple[int, int]:
@@ -25,6 +30,8 @@ def rezone(folder: str, cameras_file: str, since: str | None, until: str | None)
         raise UsageError("the cameras file lists no cameras")
     named = list(cameras.named)
     counted = " AND ".join(["status = 'ok'", *conditions(table, window, named, known=named)])
+    if not (since or until):
+        _refuse_moves(table.rows(f"{counted} AND density IS NOT NULL AND timestamp IS NOT NULL", MOVE_COLUMNS))
     lacking = sum(map(len, table.scan(["camera"], f"{counted} AND density IS NULL")))
     redrawable = f"({counted} AND density IS NOT NULL) IS TRUE"
     days, redrawn = set(), 0
@@ -45,6 +52,21 @@ def rezone(folder: str, cameras_file: str, since: str | None, until: str | None)
         raise UsageError(f"no frame of these cameras in {folder} was counted with --keep-density")
     keep_cameras(folder, cameras_file)
     return redrawn, lacking
+
+
+def _refuse_moves(rows: Iterable[Row]) -> None:
+    """One set of polygons cannot suit the frames from before a lasting move and those from after it."""
+    latest: dict[tuple[str, str, bool], datetime] = {}
+    for row in rows:
+        key = row["camera"], sight_in(row["profile"]), MOVED in row["flags"]
+        if key not in latest or row["timestamp"] > latest[key]:
+            latest[key] = row["timestamp"]
+    for (camera, sight, has_moved), last in latest.items():
+        if has_moved and (unmoved := latest.get((camera, sight, False), last)) < last:
+            raise UsageError(
+                f"{camera} was moved after {unmoved.isoformat()}; "
+                "give --since or --until, for the period that its zones are drawn for"
+            )
 
 
 def _rezoned(batch: pa.RecordBatch, cameras: Cameras) -> pa.RecordBatch:

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from pipelines.datasets.synthetic import draw_people
+from pipelines.results.peaks import read_peak
 from pipelines.results.profiles import read_checks
 from tests.support.cameras import CAMERAS_FILE, frame, write_counts, write_day
 
@@ -151,3 +152,50 @@ def test_a_slip_of_the_finger_is_named_and_paths_may_lead_from_the_file(site, tm
     assert re.findall(r"Is (\d+) right for (.*)\?", site.calibrate(site.archive, "--counts", file)) == [
         ("2424", str(slip))
     ]
+
+
+def test_after_a_move_zones_are_drawn_on_the_new_view_and_only_for_it(site, count, run, toy_model, tmp_path):
+    write_day(site.archive / "gate", range(20))
+    write_day(site.archive / "gate", range(20, 23), shift_px=60)
+    site.count("--keep-density")
+    run("zones", site.archive, "--cameras", site.cameras, "--out", tmp_path, "--model", toy_model, "--no-blur")
+    shown = np.asarray(Image.open(tmp_path / "gate.png"), float)
+    assert np.median(abs(shown - frame(0, 0, shift_px=60))) < np.median(abs(shown - frame(0, 0))) / 2
+    assert "gate was moved after 2025-01-10T09:30" in run("rezone", count.out, "--cameras", site.cameras).err
+    assert "of 3 frames" in run("rezone", count.out, "--cameras", site.cameras, "--since", "2025-01-10T09:31").out
+
+
+def test_a_redrawn_zone_keeps_its_past_densities_and_a_corrected_area_changes_them(site, count, run):
+    def peaks(polygon, area_m2):
+        zone = f"      front: {{polygon: {polygon}, area_m2: {area_m2}, limit: 3/m2}}"
+        site.cameras.write_text(CAMERAS_FILE.replace("limit: 20", "") + zone)
+        site.count("--no-calibrate")
+        rows = run("results", count.out, "--by", "1d", "--json").rows
+        findings = run("status", count.out, "--until", "2025-01-10T02:00", "--json").rows[0]["findings"]
+        found = {row["zone"]: row["peak_per_m2"] for row in rows if "front" in (row["zone"] or "")}
+        return found, [own["kind"] for own in findings]
+
+    write_day(site.archive / "gate", range(4))
+    corner, whole = "[[0, 96], [128, 96], [128, 192], [0, 192]]", "[[0, 0], [256, 0], [256, 192], [0, 192]]"
+    before, kinds = peaks(corner, 2)
+    assert kinds == ["breach"]
+    assert peaks(corner, 20) == ({"front": pytest.approx(before["front"] / 10)}, [])
+    assert peaks(whole, 80) == ({"front": None, "front (when 2 m2)": before["front"]}, kinds)
+
+
+def test_the_picture_of_the_fixtures_blurs_those_outside_the_region(site, count):
+    write_day(site.archive / "gate", range(20), poster=True, standing=12)
+    site.cameras.write_text(CAMERAS_FILE + LEFT_HALF)
+    site.calibrate(site.archive, "--cameras", site.cameras)
+    kept = np.asarray(Image.open(next(count.out.glob("camera-profiles/*/gate.jpg"))))
+    shown, plain = (np.square(np.diff(own[:70, 170:, 1] / 1)).mean() for own in (kept, frame(0, 0, poster=True)))
+    assert shown < plain / 4
+
+
+def test_a_recount_with_a_new_profile_replaces_the_days_picture(site, count):
+    write_day(site.archive / "gate", range(20), poster=True)
+    site.count("--no-calibrate", "--keep-peaks")
+    site.calibrate(site.archive, "--cameras", site.cameras)
+    site.count("--recount", "--keep-peaks")
+    peak = read_peak(str(count.out / "peaks/gate/2025-01-10.jpg"))
+    assert peak.count == pytest.approx(max(row["count"] for row in count.rows()))

@@ -67,7 +67,14 @@ def test_a_zone_that_is_drawn_counts_as_one_that_is_typed(run, toy_model, tmp_pa
         for field, metres in zip(page.locator("li input").all(), np.ravel(GROUND["metres"]), strict=True):
             field.fill(str(metres))
         draw("Exclude a part", [[0, 0], [60, 0], [0, 50], [0, 0]])
-        draw("Add a zone", [[30, 90], [130, 90], [130, 170], [30, 170], [30, 90]])
+        draw("Add a zone", [[4, 4], [40, 4], [4, 30], [4, 4]])
+        assert "outside what is counted" in page.inner_text("#shapes")
+        page.locator("li").last.get_by_role("button").click()
+        draw("Add a zone", [[30, 90], [130, 90], [200, 20]])
+        page.click("#undo")
+        for point in ([130, 170], [30, 170], [30, 90]):
+            (page.touchscreen.tap if is_phone else page.mouse.click)(*spot(point))
+        drag([80, 130], [81, 130])
         drag([130, 90], [160, 70])
         drag([80, 130], [90, 140])
         drag([40, 100], [200, 130])

@@ -91,3 +91,13 @@ def test_kept_pictures_expire_but_older_releases_only_on_request(counted, count,
     if is_stated:
         assert left_after(29, "keep_pictures: 100d") == left_after(99) == {own, *new}
     assert left_after(101) == ({own} if is_stated else {own, old})
+
+
+def test_a_clip_marks_frames_that_were_written_over(counted, count, run, toy_model, tmp_path):
+    counted("--max-side", 200)
+    write_day(tmp_path / "in/gate", [1], view=3)
+    period = ("--since", "2025-01-10T00:00", "--until", "2025-01-10T02:00")
+    run("clip", count.out, "--camera", "gate", *period, "--to", tmp_path / "a.mp4", "--model", toy_model)
+    with av.open(tmp_path / "a.mp4") as video:
+        has_text = [frame.to_ndarray(format="gray")[30:120, 100:500].min() < 40 for frame in video.decode(video=0)]
+    assert has_text == [False, True, False, False]
