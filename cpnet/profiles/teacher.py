@@ -22,7 +22,7 @@ from cpnet.weights import Weights, read_weights
 
 # A model that was trained for its cameras knows them better than the teacher does.
 STUDENTS = (DEFAULT_MODEL, "cpnet")
-BUDGET_PIXELS, FRAMES = 16 * 10**6, (6, 16)
+BUDGET_PIXELS, FRAMES = 9 * 10**6, (6, 16)
 CLEAR, EXPLAINED = 0.2, 0.6
 SCALE_COST, GAIN_COST = 0.02, 0.05
 FEW_PEOPLE, DENSE_CROWD = 2, 100
