@@ -104,9 +104,9 @@ class Fetcher:
 
 
 def _leeway_as_hashed(decode: Decode, leeways: list[int], place: Place, max_side: int) -> int | None:
+    if not place.frame_hash:
+        return leeways[0]
     for leeway in leeways:
-        if not place.frame_hash:
-            return leeway
         if (picture := decode(place.max_side or max_side, leeway)) and frame_hash(picture.pixels) == place.frame_hash:
             return leeway
     return None

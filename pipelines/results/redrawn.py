@@ -31,6 +31,9 @@ class ZoneShapes:
         if storage.filesystem(last := f"{results_folder(folder)}/{LAST}").exists(last):
             with suppress(UsageError):  # An older cpnet took what this one refuses.
                 self._shapes.update(_shapes_in(read_cameras(last)))
+        self._by_zone: dict[tuple[str, str], list[tuple[float, str]]] = {}
+        for camera, zone, area, shape in self._shapes:
+            self._by_zone.setdefault((camera, zone), []).append((area, shape))
 
     def store(self) -> None:
         """Keep the last file's, as it is about to be replaced."""
@@ -39,9 +42,8 @@ class ZoneShapes:
 
     def former_areas(self, camera: str, zone: Zone) -> list[float]:
         """List the areas that the zone had when it was of another shape."""
-        own = [(area, shape) for *place, area, shape in self._shapes if place == [camera, zone.name]]
         present = digest(outline(zone.region))
-        areas = {area for area, shape in own if shape != present}
+        areas = {area for area, shape in self._by_zone.get((camera, zone.name), ()) if shape != present}
         return sorted(area for area in areas if not math.isclose(area, zone.area_m2 or 0, rel_tol=2 * SAME_AREA))
 
 
